@@ -1,0 +1,3 @@
+from distqcd.cli.main import main
+
+main()

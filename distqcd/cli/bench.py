@@ -1,0 +1,61 @@
+"""`distqcd bench`"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from distqcd.bench.cases import CASES, default_cases, matching
+from distqcd.bench.measurements import Bench
+from distqcd.bench.timing import copy_bandwidth
+from distqcd.cli.options import common_options
+from distqcd.cli.output import print_json, print_table
+from distqcd.comm import console
+from distqcd.comm.communicator import communicator
+from distqcd.comm.placement import place
+
+_FIGURES = (
+    "gflops",
+    "share_of_floor",
+    "error",
+    "iterations",
+    "fp32_iterations",
+    "residual",
+    "memory_gb",
+)
+
+
+@click.command(epilog="\b\nCases:\n" + "\n".join(CASES))
+@click.argument("cases", nargs=-1)
+@click.option("--lattice", metavar="XxYxZxT", help="Use this lattice in place of each case's own.")
+@common_options
+def bench(
+    cases: tuple[str, ...], lattice: str | None, placement: dict[str, Any], as_json: bool
+) -> None:
+    """Time hops (per column), solves, halos and sweeps. CASES may hold wildcards."""
+    chosen = {name: CASES[name] for name in matching(cases)}
+    where = place(communicator(), placement["device"], placement["transport"])
+    chosen = chosen or default_cases(where)
+    shared, results = Bench(placement, copy_bandwidth(where)), {}
+    with console.progress(len(chosen), "cases", unit="case") as bar:
+        for name, case in chosen.items():
+            extents = lattice or case.lattice
+            results[name] = {"lattice": extents, **case.measure(shared, extents)}
+            bar.update()
+
+    device, ranks, bandwidth = (
+        where.device.description,
+        where.comm.size,
+        shared.bytes_per_second / 1e9,
+    )
+    if as_json:
+        print_json({"device": device, "ranks": ranks, "copy_gb_per_s": bandwidth, "cases": results})
+        return
+    console.print(f"{device}, ranks: {ranks}, copy bandwidth: {bandwidth:.0f} GB/s\n")
+    keys = [
+        key for key in ("lattice", "seconds", *_FIGURES) if any(key in r for r in results.values())
+    ]
+    print_table(
+        {"case": list(results), **{k: [r.get(k) for r in results.values()] for k in keys}}, ".4g"
+    )

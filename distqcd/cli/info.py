@@ -1,0 +1,46 @@
+"""`distqcd info`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from distqcd.cli.options import PATH, common_options
+from distqcd.cli.output import print_json
+from distqcd.comm import console
+from distqcd.comm.grid import show
+from distqcd.io.checksums import hexadecimal
+from distqcd.io.reading import load_with_header, read_provenance
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@common_options
+def info(file: Path, placement: dict[str, Any], as_json: bool) -> None:
+    """Read and verify a gauge file, and describe it."""
+    links, header = load_with_header(file, **placement)
+    plaquettes = links.plaquettes()
+    facts = {
+        "file": str(file),
+        "format": header.format,
+        "lattice": header.lattice,
+        "colors": header.colors,
+        "bits": 8 * np.dtype(header.number_type).itemsize,
+        "checksum": header.stored_checksum and hexadecimal(header.stored_checksum),
+        "plaquette": plaquettes.mean(),
+        "plaquette_spatial": plaquettes[:3].mean(),
+        "plaquette_temporal": plaquettes[3:].mean(),
+        "link_trace": links.link_trace(),
+        "provenance": links.lattice.comm.on_root(lambda: read_provenance(file)),
+    }
+    if as_json:
+        print_json(facts)
+        return
+    facts["lattice"] = show(header.lattice)
+    facts["checksum"] = f"{facts['checksum']} (verified)" if facts["checksum"] else "none stored"
+    for name, value in facts.items():
+        if value != {}:
+            console.print(f"{name.replace('_', ' '):20}{value}")

@@ -1,0 +1,41 @@
+"""The `distqcd` command."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+
+import click
+
+from distqcd.cli.bench import bench
+from distqcd.cli.heatbath import heatbath
+from distqcd.cli.info import info
+from distqcd.cli.spectrum import spectrum
+from distqcd.comm.communicator import communicator
+from distqcd.comm.failure import report_once
+from distqcd.comm.launcher import launched
+from distqcd.errors import DistqcdError
+
+
+@click.group(
+    commands=[info, heatbath, spectrum, bench],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="distqcd")
+def commands() -> None:
+    """Lattice QCD on many GPUs. Run any command alone, or under mpirun or srun."""
+
+
+def main() -> None:
+    try:
+        if launched().size > 1:
+            communicator()  # So that even a mistyped option is reported once.
+        sys.exit(commands.main(prog_name="distqcd", standalone_mode=False))
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        report_once(error.format_message(), error.show)
+        sys.exit(error.exit_code)
+    except DistqcdError as error:
+        report_once(str(error), partial(click.echo, f"Error: {error}", err=True))
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Rank grid, transports and global sums: the only code that imports mpi4py."""

@@ -1,0 +1,175 @@
+"""What all quark operators share: M = normalisation * (T - kappa H), with T local to a site."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy.typing as npt
+
+from distqcd.dirac.boundary import BoundaryLike, boundary_phases
+from distqcd.dirac.site_matrix import SiteMatrix, identity
+from distqcd.errors import InputError
+from distqcd.fields.blas import converted
+from distqcd.fields.faces import Neighbours, Stencil, bind_stencil
+from distqcd.fields.layout import PARITIES
+from distqcd.fields.linear import Sink, Store
+from distqcd.fields.precision import Precision, PrecisionLike, precision_named
+from distqcd.fields.quark_field import QuarkField
+from distqcd.fields.site import Site
+from distqcd.fields.step import Step
+from distqcd.fields.storage import Record, SiteArray
+from distqcd.gauge.field import GaugeField
+from distqcd.kernels.memory import Array
+from distqcd.kernels.numbers import Scalar, Tensor, settled
+
+
+class Hop(Protocol):
+    """A hopping term as a site function."""
+
+    @property
+    def stencil(self) -> Stencil: ...
+
+    def __call__(self, site: Site, neighbours: Neighbours) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Local:
+    """factor * matrix @ source, on the site itself."""
+
+    source: SiteArray
+    matrix: SiteMatrix = identity
+    factor: Scalar = 1
+
+    def __call__(self, site: Site) -> Tensor:
+        value: Tensor = self.matrix(site, site.load(self.source)) * self.factor
+        return value
+
+
+def _hop_site(
+    site: Site, neighbours: Neighbours, hop: Hop, then: SiteMatrix, plus: Local | None, sink: Sink
+) -> None:
+    value = then(site, hop(site, neighbours))
+    sink(site, value if plus is None else settled(value + plus(site)))
+
+
+def _local_site(site: Site, terms: tuple[Local, ...], sink: Sink) -> None:
+    sink(site, settled(sum(term(site) for term in terms)))
+
+
+class DiracOperator(ABC):
+    """It follows its gauge field: after the links change, it acts with the new ones."""
+
+    record: Record
+    kappa: float
+    normalisation: float
+
+    def __init__(self, links: GaugeField, boundary: BoundaryLike) -> None:
+        if not isinstance(links, GaugeField):
+            raise InputError(f"an operator takes a GaugeField, not {type(links).__name__}")
+        self.links, self.lattice = links, links.lattice
+        self.boundary = boundary_phases(boundary)
+        self.daggered = False
+
+    @abstractmethod
+    def hop(self, parity: int, precision: Precision, factor: float) -> Hop:
+        """factor * H, onto the sites of `parity`."""
+
+    @abstractmethod
+    def site_matrix(
+        self, parity: int, precision: Precision, *, inverse: bool = False
+    ) -> SiteMatrix:
+        """T or its inverse."""
+
+    @property
+    def dagger(self) -> Self:
+        adjoint = copy.copy(self)
+        adjoint.daggered = not self.daggered
+        return adjoint
+
+    def field(self, values: npt.ArrayLike) -> QuarkField:
+        """From a global array [(column,) t, z, y, x, spin, colour], which every rank passes."""
+        return QuarkField.from_array(self.lattice, self.record, values, local=False)
+
+    def field_from_local(self, values: Array) -> QuarkField:
+        """From each rank's own part, shaped like `QuarkField.local`."""
+        return QuarkField.from_array(self.lattice, self.record, values, local=True)
+
+    def require_field(self, field: QuarkField) -> None:
+        if not isinstance(field, QuarkField):
+            raise InputError(
+                f"expected a quark field, not {type(field).__name__}: use M.field(array)"
+            )
+        field.require_on(self.lattice, self.record)
+
+    def bind_hop(
+        self,
+        parity: int,
+        source: SiteArray,
+        sink: Sink,
+        *,
+        factor: float = 1.0,
+        then: SiteMatrix = identity,
+        plus: Local | None = None,
+        active: Array = None,
+    ) -> Step:
+        """sink(then @ (factor * H @ source) + plus) on `parity`, in the source's precision."""
+        precision = source.record.precision
+        hop = self.hop(parity, precision, factor)
+        arguments = Neighbours(source, hop.stencil), hop, then, plus, sink
+        return bind_stencil(self.lattice, _hop_site, parity, precision, *arguments, active=active)
+
+    def bind_local(self, parity: int, sink: Sink, *terms: Local, active: Array = None) -> Step:
+        """sink(sum of terms). Unlike a hop's, this sink may overwrite a source."""
+        first = terms[0].source
+        shape = parity, first.columns, first.record.precision
+        return self.lattice.bind(_local_site, *shape, terms, sink, active=active)
+
+    def bind_rows(self, parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
+        """sink(M @ field) on the sites of `parity`."""
+        own, scale = halves[parity], self.normalisation
+        plus = Local(own, self.site_matrix(parity, own.record.precision), scale)
+        return self.bind_hop(
+            parity, halves[1 - parity], sink, factor=-self.kappa * scale, plus=plus
+        )
+
+    def evaluate(
+        self,
+        field: QuarkField,
+        precision: PrecisionLike,
+        bind: Callable[[int, tuple[SiteArray, ...], Sink], Step],
+        parities: tuple[int, ...] = PARITIES,
+    ) -> QuarkField:
+        """A new field from bind(parity, halves, sink), computed and stored in `precision`."""
+        self.require_field(field)
+        lattice, working, out = self.lattice, precision_named(precision), field.zeros_like()
+        exact = working is Precision.DOUBLE
+        halves = tuple(
+            half if exact else converted(lattice, half, working) for half in field.halves
+        )
+        for parity in parities:
+            result = out.halves[parity] if exact else lattice.empty(halves[0].record, field.columns)
+            bind(parity, halves, Store(result))()
+            if not exact:
+                self.bind_local(parity, Store(out.halves[parity]), Local(result))()
+        return out
+
+    def apply(self, field: QuarkField, precision: PrecisionLike = "fp64") -> QuarkField:
+        """M @ field, computed in "fp64", "fp32" or "half"."""
+        return self.evaluate(field, precision, self.bind_rows)
+
+    __matmul__ = apply
+
+    def apply_site_matrix(
+        self, field: QuarkField, precision: PrecisionLike = "fp64", *, inverse: bool = False
+    ) -> QuarkField:
+        """T @ field or T^-1 @ field; for clover quarks T is the clover term."""
+
+        def bind(parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
+            matrix = self.site_matrix(parity, halves[parity].record.precision, inverse=inverse)
+            return self.bind_local(parity, sink, Local(halves[parity], matrix))
+
+        return self.evaluate(field, precision, bind)

@@ -1,0 +1,17 @@
+"""Errors that every rank raises together, so that a script can catch them."""
+
+
+class DistqcdError(Exception):
+    """A failure whose message names its cause."""
+
+
+class InputError(DistqcdError, ValueError):
+    """A file or a parameter is unusable."""
+
+
+class SetupError(DistqcdError, RuntimeError):
+    """The machine lacks something: a compiler, a GPU, a matching MPI or memory."""
+
+
+class ConvergenceError(DistqcdError, ArithmeticError):
+    """A solve missed its tolerance with every method and precision allowed."""

@@ -1,0 +1,1 @@
+"""Fields, layouts, precisions, BLAS, random numbers, and stencils with their halos."""

@@ -1,0 +1,136 @@
+"""Quark fields as users hold them: both parities, in fp64, with a batch axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from distqcd.errors import InputError
+from distqcd.fields.blas import bind_dot, bind_norm2, combine
+from distqcd.fields.lattice import Lattice
+from distqcd.fields.layout import PARITIES
+from distqcd.fields.storage import Record, SiteArray
+from distqcd.fields.sums import total
+from distqcd.fields.transfer import as_numbers, export_local, gather_whole, import_local, local_part
+from distqcd.kernels.memory import Array
+
+
+class QuarkField:
+    """One column, or a batch of them. Operations return new fields, and all are collective."""
+
+    # NumPy numbers and arrays leave `array * field` to this class.
+    __array_ufunc__ = None
+
+    def __init__(self, lattice: Lattice, halves: Sequence[SiteArray], *, batched: bool) -> None:
+        self.lattice, self.halves, self.batched = lattice, tuple(halves), batched
+        self.record, self.columns = halves[0].record, halves[0].columns
+
+    @staticmethod
+    def zeros(lattice: Lattice, record: Record, columns: int | None = None) -> QuarkField:
+        count = 1 if columns is None else columns
+        needed = 2 * lattice.bytes_per_parity(record, count)
+        lattice.placement.require_memory(needed, f"a quark field of {count} columns")
+        halves = [lattice.zeros(record, count) for _ in PARITIES]
+        return QuarkField(lattice, halves, batched=columns is not None)
+
+    @staticmethod
+    def from_array(lattice: Lattice, record: Record, array: Array, *, local: bool) -> QuarkField:
+        """From [(column,) t, z, y, x, ...], of the whole lattice or of this rank's part."""
+        on_device = local and isinstance(array, lattice.device.array_type)
+        shape = (*(lattice.local_shape if local else lattice.shape)[::-1], *record.shape)
+        with lattice.comm.agreed():
+            values = array if on_device else as_numbers(array, "a quark field")
+            if shape not in (values.shape, values.shape[1:]):
+                raise InputError(
+                    f"a quark field here has the shape {shape}, in the order t, z, y, x and with an"
+                    f" optional batch axis in front, not {values.shape}"
+                )
+        batched = values.shape != shape
+        field = QuarkField.zeros(lattice, record, len(values) if batched else None)
+        part = values if local else local_part(lattice, values, int(batched))
+        import_local(lattice, field.halves, part, column_first=True)
+        return field
+
+    def zeros_like(self) -> QuarkField:
+        return QuarkField.zeros(self.lattice, self.record, self.columns if self.batched else None)
+
+    @property
+    def local(self) -> Array:
+        """A NumPy or CuPy copy [(column,) t, z, y, x, ...] of this rank's part. Not collective."""
+        values = export_local(self.lattice, self.halves, column_first=True)
+        return values if self.batched else values[0]
+
+    def to_numpy(self) -> npt.NDArray[np.complex128]:
+        """The whole field, on every rank."""
+        return gather_whole(self.lattice, self.local, int(self.batched))
+
+    def __len__(self) -> int:
+        return self.columns
+
+    def __getitem__(self, columns: int | slice) -> QuarkField:
+        """One column, or a run of them."""
+        chosen = range(self.columns)[columns]
+        run = range(chosen, chosen + 1) if isinstance(chosen, int) else chosen
+        if run.step != 1 or not run:
+            raise InputError("a slice of a batch must be one or more consecutive columns")
+        halves = [half[run.start : run.stop] for half in self.halves]
+        return QuarkField(self.lattice, halves, batched=run is chosen)
+
+    def require_on(self, lattice: Lattice, record: Record) -> None:
+        if self.lattice != lattice:
+            raise InputError(f"the field lives on {self.lattice}, not on {lattice}")
+        if self.record != record:
+            raise InputError(f"the field has {self.record.shape} components, not {record.shape}")
+
+    def _require_like(self, other: QuarkField) -> None:
+        other.require_on(self.lattice, self.record)
+        if other.columns != self.columns:
+            raise InputError(f"the fields have {self.columns} and {other.columns} columns")
+
+    def _combined(self, *terms: tuple[npt.ArrayLike, QuarkField]) -> QuarkField:
+        for weight, field in terms:
+            self._require_like(field)
+            if as_numbers(weight, "a factor").shape not in ((), (self.columns,)):
+                raise InputError(f"a factor is one number or {self.columns}, one per column")
+        out = self.zeros_like()
+        for parity in PARITIES:
+            combine(self.lattice, out.halves[parity], *((w, f.halves[parity]) for w, f in terms))
+        return out
+
+    def __add__(self, other: QuarkField) -> QuarkField:
+        if not isinstance(other, QuarkField):
+            return NotImplemented
+        return self._combined((1, self), (1, other))
+
+    def __sub__(self, other: QuarkField) -> QuarkField:
+        if not isinstance(other, QuarkField):
+            return NotImplemented
+        return self._combined((1, self), (-1, other))
+
+    def __mul__(self, factor: npt.ArrayLike) -> QuarkField:
+        return self._combined((factor, self))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: npt.ArrayLike) -> QuarkField:
+        return self._combined((1 / as_numbers(divisor, "a divisor"), self))
+
+    def __neg__(self) -> QuarkField:
+        return self * -1
+
+    def _per_column(self, values: npt.NDArray[Any]) -> Any:
+        return values if self.batched else values[0].item()
+
+    def norm(self) -> Any:
+        """The 2-norm: a float, or an array with one per column of a batch."""
+        squares = total(self.lattice, *(bind_norm2(self.lattice, half) for half in self.halves))
+        return self._per_column(np.sqrt(squares[:, 0]))
+
+    def dot(self, other: QuarkField) -> Any:
+        """self^+ other: a complex number, or an array with one per column of a batch."""
+        self._require_like(other)
+        steps = [bind_dot(self.lattice, self.halves[p], other.halves[p]) for p in PARITIES]
+        return self._per_column(total(self.lattice, *steps).view(np.complex128)[:, 0])

@@ -1,0 +1,63 @@
+"""Counter-based random numbers: a function of seed, purpose, step, global site and draw."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from distqcd.fields.lattice import Lattice
+from distqcd.fields.layout import strides
+from distqcd.fields.site import Site
+from distqcd.kernels.integers import Index, RuntimeInt
+from distqcd.kernels.memory import Array, uniforms
+from distqcd.kernels.numbers import Complex, Real, tensor
+from distqcd.parameters import whole_number
+
+
+@dataclass(frozen=True)
+class Random:
+    """A site function's random numbers. Each use within a step takes its own `draw`."""
+
+    key: RuntimeInt
+    step: RuntimeInt
+    strides: tuple[RuntimeInt, ...]
+    lane_sites: Array
+
+    def uniforms(self, site: Site, draw: Index) -> list[Real]:
+        """Four numbers in (0, 1), with 32 random bits each."""
+        x, y, z, t = (s * c for s, c in zip(self.strides, site.coordinates, strict=True))
+        return uniforms(
+            self.key, self.step, draw, x + y + z + t, self.lane_sites + site.thread.first_lane
+        )
+
+    def gaussians(self, site: Site, shape: tuple[int, ...], first_draw: Index = 0) -> Any:
+        """Complex numbers with <|z|^2> = 1, two per draw."""
+        count = math.prod(shape)
+        draws = [u for i in range(-(-count // 2)) for u in self.uniforms(site, first_draw + i)]
+        parts: list[Real] = []
+        for i in range(count):
+            z = unit_phase(draws[2 * i]) * (-draws[2 * i + 1].log()).sqrt()
+            parts += z.real, z.imag
+        return tensor(parts, shape, as_complex=True)
+
+
+def unit_phase(uniform: Real) -> Complex:
+    angle = uniform * (2 * math.pi)
+    return Complex(angle.cos(), angle.sin())
+
+
+def random_stream(lattice: Lattice, seed: int, purpose: str, step: int = 0) -> Random:
+    name = f"{whole_number(seed, 'the seed', 1 << 64)} {purpose}".encode()
+    key = int.from_bytes(blake2b(name, digest_size=8).digest(), "little", signed=True)
+    steps = strides(lattice.shape)
+
+    def lane_sites() -> Array:
+        first_sites = np.array(lattice.origin)[:, None] + lattice.layout.lane_origins
+        return lattice.device.upload(steps @ first_sites)
+
+    counter = np.uint32(whole_number(step, "the step"))
+    return Random(np.int64(key), counter, tuple(steps), lattice.plan("lane sites", lane_sites))

@@ -1,0 +1,26 @@
+"""Prepared work: kernels and exchanges that run in order, any number of times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from distqcd.kernels.device import Call
+from distqcd.kernels.memory import Array
+
+
+@dataclass(frozen=True)
+class Step:
+    """`partials` are the sums of its last kernel: one array, or interior and exterior."""
+
+    calls: tuple[Call, ...] = ()
+    partials: tuple[Array, ...] = ()
+    communicates: bool = False
+
+    def __call__(self) -> None:
+        for call in self.calls:
+            call()
+
+    def __add__(self, later: Step) -> Step:
+        return Step(
+            self.calls + later.calls, later.partials, self.communicates or later.communicates
+        )

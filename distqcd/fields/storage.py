@@ -1,0 +1,102 @@
+"""Arrays of per-site records, and how a kernel reads and writes them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distqcd.fields.precision import Precision
+from distqcd.kernels.integers import Index, Int, RuntimeInt
+from distqcd.kernels.memory import Array, Pointer
+from distqcd.kernels.numbers import Real, reals, tensor
+from distqcd.kernels.tape import tape
+
+_WIDEST_LOAD_BYTES = 16
+
+
+class Record(NamedTuple):
+    """What one site of one column holds."""
+
+    shape: tuple[int, ...]
+    precision: Precision = Precision.DOUBLE
+    is_complex: bool = True
+
+    @property
+    def reals(self) -> int:
+        return math.prod(self.shape) * (2 if self.is_complex else 1)
+
+    @property
+    def nbytes(self) -> int:
+        return self.reals * self.precision.storage.itemsize
+
+    @property
+    def packet(self) -> int:
+        """The reals that one GPU thread loads at once."""
+        return math.gcd(self.reals, _WIDEST_LOAD_BYTES // self.precision.storage.itemsize)
+
+    def at(self, precision: Precision) -> Record:
+        return self._replace(precision=precision)
+
+
+@dataclass(frozen=True)
+class SiteArray:
+    """Blocks [packet, slot, real in packet] of records; see layout.py.
+
+    Block b of column c is number c * column_step + b * block_step. `data` has the column first,
+    except in message buffers, where the block comes first so that a message is contiguous.
+    """
+
+    data: Array
+    record: Record
+    slots: int
+    packet: int
+    column_step: RuntimeInt
+    block_step: RuntimeInt = 1
+
+    @property
+    def columns(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, columns: slice) -> SiteArray:
+        return replace(self, data=self.data[columns])
+
+    def address(self, place: Int, column: Index, first_lane: Index = 0) -> Pointer:
+        """Traced. `place` is an index in a site kernel, and block * slots + slot in any other."""
+        block: Int = place
+        slot = first_lane
+        if tape().lanes == 1:
+            block, slot = place >> (self.slots.bit_length() - 1), place & (self.slots - 1)
+        size = self.record.reals * self.slots
+        start: Pointer = self.data + (self.column_step.widened() * column) * size
+        start += (block * self.block_step).widened() * size
+        return start + slot * self.packet
+
+    def read(self, address: Pointer, part: int | None = None, *, once: bool = False) -> Any:
+        """Traced: the record at `address`, or the `part` of it with that first index."""
+        shape = self.record.shape if part is None else self.record.shape[1:]
+        count = self.record._replace(shape=shape).reals
+        first, skipped = divmod(count * (part or 0), self.packet)
+        values: list[Real] = []
+        while len(values) < skipped + count:
+            offset = (first * self.packet + len(values)) * self.slots
+            values += address.load(offset, self.packet, once=once)
+        return tensor(values[skipped : skipped + count], shape, as_complex=self.record.is_complex)
+
+    def write(self, address: Pointer, record: Any, part: int | None = None) -> None:
+        """Traced: store a record at `address`, or a `part` that is a whole number of packets."""
+        shape = self.record.shape if part is None else self.record.shape[1:]
+        shaped = np.broadcast_to(np.array(record, object), shape)
+        values = reals(shaped, as_complex=self.record.is_complex)
+        start = len(values) * (part or 0)
+        for first in range(0, len(values), self.packet):
+            address.store((start + first) * self.slots, values[first : first + self.packet])
+
+
+def dense(data: Array, record: Record, *, column_first: bool) -> SiteArray:
+    """A plain array [column, site, ...] or [site, column, ...], for copying to or from."""
+    outer, inner = np.int32(data.shape[1]), np.int32(1)
+    steps = (outer, inner) if column_first else (inner, outer)
+    return SiteArray(data, record, 1, 1, *steps)

@@ -1,0 +1,1 @@
+"""Gauge fields: paths, field strength and the heatbath."""

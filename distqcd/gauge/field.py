@@ -1,0 +1,166 @@
+"""The gauge field: four links per site, in fp64, exactly as given."""
+
+from __future__ import annotations
+
+from functools import reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from distqcd.comm.grid import ExtentsLike, show
+from distqcd.errors import InputError
+from distqcd.fields.lattice import Lattice
+from distqcd.fields.layout import PARITIES
+from distqcd.fields.precision import Precision
+from distqcd.fields.random import Random, random_stream
+from distqcd.fields.shell import Shell, Surroundings
+from distqcd.fields.site import Site
+from distqcd.fields.storage import Record, SiteArray
+from distqcd.fields.sums import Floats, total
+from distqcd.fields.transfer import as_numbers, export_local, gather_whole, import_local, local_part
+from distqcd.gauge.derived import Derived
+from distqcd.gauge.group import COLORS, adjoint, reunitarised
+from distqcd.gauge.paths import PLANES, path_product, plane_directions
+from distqcd.kernels.memory import Array
+from distqcd.kernels.numbers import Real, norm2, reals, where
+
+UNITARITY_TOLERANCE = 1e-5
+
+
+def _unit(site: Site, links: SiteArray) -> None:
+    site.store(links, np.eye(links.record.shape[0]))
+
+
+def _haar(site: Site, links: SiteArray, random: Random) -> None:
+    site.store(links, reunitarised(random.gaussians(site, links.record.shape, 8 * site.column)))
+
+
+def _plaquette(site: Site, links: Surroundings) -> None:
+    mu, nu = plane_directions(site.column)
+    site.add(np.trace(path_product(site, links, [(mu, 1), (nu, 1), (mu, -1), (nu, -1)])).real)
+
+
+def _trace_and_faults(site: Site, links: SiteArray) -> None:
+    link = site.load(links)
+    defects = (link @ adjoint(link) - np.eye(len(link)))[np.triu_indices(len(link))]
+    unitary = reduce(and_, [norm2(z) < UNITARITY_TOLERANCE**2 for z in defects])
+    finite = sum(reals(link, as_complex=True), Real()).is_finite()
+    site.add(np.trace(link).real, where(finite, 0, 1), where(unitary, 0, 1))
+
+
+class GaugeField:
+    """U[t, z, y, x, direction, row, column]. Every method but `local` is collective.
+
+    The constructors pass their keywords (grid, device, comm, ...) on to `Lattice`.
+    """
+
+    def __init__(self, lattice: Lattice, colors: int) -> None:
+        if colors not in COLORS:
+            raise InputError(f"a gauge field has 2 or 3 colours, not {colors}")
+        self.lattice, self.colors = lattice, int(colors)
+        record = Record((self.colors, self.colors))
+        needed = 2 * lattice.bytes_per_parity(record, 4)
+        lattice.placement.require_memory(needed, f"a gauge field on {show(lattice.shape)}")
+        self.halves = tuple(lattice.empty(record, 4) for _ in PARITIES)
+        # Counts changes, so that whatever was derived from the links can tell that it is stale.
+        self.version = 0
+        # Shared by all operators on this field.
+        self.derived = Derived()
+        self._shell: Shell | None = None
+
+    @classmethod
+    def unit(cls, lattice: ExtentsLike, colors: int = 3, **placement: Any) -> GaugeField:
+        field = cls(Lattice(lattice, **placement), colors)
+        for parity, half in enumerate(field.halves):
+            field.lattice.bind(_unit, parity, 4, Precision.DOUBLE, half)()
+        return field
+
+    @classmethod
+    def random(
+        cls, lattice: ExtentsLike, colors: int = 3, *, seed: int, **placement: Any
+    ) -> GaugeField:
+        """Links drawn from the Haar measure."""
+        field = cls(Lattice(lattice, **placement), colors)
+        random = random_stream(field.lattice, seed, "hot start")
+        for parity, half in enumerate(field.halves):
+            field.lattice.bind(_haar, parity, 4, Precision.DOUBLE, half, random)()
+        return field
+
+    @classmethod
+    def from_numpy(cls, links: npt.ArrayLike, **placement: Any) -> GaugeField:
+        """From the whole field, which every rank passes."""
+        array = as_numbers(links, "a gauge field")
+        if array.shape[4:] not in [(4, n, n) for n in COLORS]:
+            raise InputError(
+                "a gauge field has the shape [t, z, y, x, 4, N, N] with N = 2 or 3,"
+                f" not {list(array.shape)}"
+            )
+        field = cls(Lattice(array.shape[3::-1], **placement), array.shape[-1])
+        part = local_part(field.lattice, array, 0)
+        import_local(field.lattice, field.halves, part, column_first=False)
+        field.require_unitary("the gauge field")
+        return field
+
+    def copy(self) -> GaugeField:
+        twin = GaugeField(self.lattice, self.colors)
+        for destination, source in zip(twin.halves, self.halves, strict=True):
+            self.lattice.device.copy(destination.data, source.data)
+        return twin
+
+    @property
+    def local(self) -> Array:
+        """A NumPy or CuPy copy of this rank's part."""
+        return export_local(self.lattice, self.halves, column_first=False)
+
+    def to_numpy(self) -> npt.NDArray[np.complex128]:
+        """The whole field, on every rank."""
+        return gather_whole(self.lattice, self.local, 0)
+
+    def around(self, parity: int) -> Surroundings:
+        """The links within one step of the sites of `parity`, corners included."""
+        if self._shell is None:
+            self._shell = Shell(self.lattice, self.halves)
+        return self._shell.around(parity)
+
+    def changed(self, parity: int, mu: int) -> None:
+        """Whoever writes links calls this afterwards."""
+        self.version += 1
+        if self._shell is not None:
+            self._shell.refresh(parity, mu)
+
+    def plaquettes(self) -> Floats:
+        """The mean Re tr / N in the planes xy, xz, yz, xt, yt and zt."""
+        steps = [
+            self.lattice.bind(
+                _plaquette, parity, len(PLANES), Precision.DOUBLE, self.around(parity)
+            )
+            for parity in PARITIES
+        ]
+        return total(self.lattice, *steps)[:, 0] / (self.colors * self.lattice.volume)
+
+    def plaquette(self) -> float:
+        return float(self.plaquettes().mean())
+
+    def _link_sums(self) -> Floats:
+        steps = [
+            self.lattice.bind(_trace_and_faults, parity, 4, Precision.DOUBLE, half)
+            for parity, half in enumerate(self.halves)
+        ]
+        sums: Floats = total(self.lattice, *steps).sum(0)
+        return sums
+
+    def link_trace(self) -> float:
+        return float(self._link_sums()[0] / (4 * self.colors * self.lattice.volume))
+
+    def require_unitary(self, name: str) -> None:
+        _, not_finite, not_unitary = self._link_sums()
+        of_all = f"of its {4 * self.lattice.volume} links"
+        if not_finite:
+            raise InputError(f"{name} holds NaN or infinity in {not_finite:.0f} {of_all}")
+        if not_unitary:
+            raise InputError(
+                f"{name} is further than {UNITARITY_TOLERANCE:g} from unitary in"
+                f" {not_unitary:.0f} {of_all}"
+            )

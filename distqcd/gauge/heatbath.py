@@ -1,0 +1,120 @@
+"""Cabibbo-Marinari heatbath and overrelaxation for the Wilson gauge action."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distqcd.errors import InputError
+from distqcd.fields.layout import PARITIES
+from distqcd.fields.precision import Precision
+from distqcd.fields.random import Random, random_stream, unit_phase
+from distqcd.fields.shell import Surroundings
+from distqcd.fields.site import Site
+from distqcd.gauge.field import GaugeField
+from distqcd.gauge.group import adjoint, completed, reunitarised
+from distqcd.gauge.paths import staple_sum
+from distqcd.kernels.control import Variable, break_if, loop, when
+from distqcd.kernels.integers import Int
+from distqcd.kernels.numbers import Complex, Real, Tensor, maximum, norm2, settled, where
+from distqcd.parameters import real_number, whole_number
+
+# Both methods accept at least two tries in three on their side of this, so the tries never run out.
+_CREUTZ_BELOW = 1.7
+_TRIES = 63
+
+
+def _real_part(site: Site, random: Random, first_draw: Int, alpha: Real) -> Real:
+    """A number x in [-1, 1] with density sqrt(1 - x^2) exp(alpha x)."""
+    result, found = Variable(1.0), Variable(0.0)
+    small = alpha < _CREUTZ_BELOW
+    with loop(_TRIES) as attempt:
+        a, b, c, judge = random.uniforms(site, first_draw + attempt)
+        # Kennedy and Pendleton
+        cosine = (b * (2 * np.pi)).cos()
+        depth = -(a.log() + cosine * cosine * c.log()) / alpha
+        proposal = Variable(np.array([1 - depth, 1 - depth * 0.5]))
+        with when(small.any()):
+            x = 1 + (a * (alpha * -2).expm1()).log1p() / alpha
+            proposal.set(where(small, np.array([x, 1 - x * x]), proposal.get()))
+        x, odds = proposal.get()
+        accepted = (judge * judge < odds) & (found.get() < 0.5)
+        result.set(where(accepted, x, result.get()))
+        found.set(where(accepted, 1, found.get()))
+        break_if((found.get() < 0.5).any().equals(0))
+    drawn: Real = result.get()
+    return drawn
+
+
+def _boltzmann(site: Site, random: Random, stream: Int, alpha: Real) -> Tensor:
+    """An SU(2) matrix X with density exp(alpha Re tr X / 2)."""
+    first_draw = stream * (_TRIES + 1)
+    x = _real_part(site, random, first_draw + 1, maximum(alpha, 1e-100))
+    height, angle, *_ = random.uniforms(site, first_draw)
+    radius, cosine = maximum(1 - x * x, 0).sqrt(), 2 * height - 1
+    across = unit_phase(angle) * (radius * (1 - cosine * cosine).sqrt())
+    return completed(settled(np.array([[Complex(x, radius * cosine), across]])))
+
+
+def _update(
+    site: Site, links: Surroundings, mu: Int, rotation: Callable[[int, Real, Tensor], Tensor]
+) -> None:
+    """Multiply the link by rotation(subgroup, k, V), where its plaquettes' SU(2) part is k V."""
+    staples, link = staple_sum(site, links, mu), links.load(site, mu)
+    for subgroup, pair in enumerate(itertools.combinations(range(len(link)), 2)):
+        rows = list(pair)
+        w = link[rows] @ staples[:, rows]
+        twice = settled(np.array([w[0, 0] + w[1, 1].conjugate(), w[0, 1] - w[1, 0].conjugate()]))
+        length = norm2(twice).sqrt()
+        direction = where(length > 1e-100, twice * (1 / length), np.array([1, 0]))
+        turn = rotation(subgroup, length * 0.5, completed(direction[None]))
+        link[rows] = settled(completed(settled(turn[:1])) @ link[rows])
+    site.store(links.halves[0], reunitarised(link), column=mu)
+
+
+def _heatbath(site: Site, links: Surroundings, mu: Int, random: Random, coupling: Real) -> None:
+    def rotation(subgroup: int, k: Real, v: Tensor) -> Tensor:
+        return _boltzmann(site, random, 3 * mu + subgroup, coupling * k) @ adjoint(v)
+
+    _update(site, links, mu, rotation)
+
+
+def _overrelax(site: Site, links: Surroundings, mu: Int) -> None:
+    _update(site, links, mu, lambda _subgroup, _k, v: adjoint(v) @ adjoint(v))
+
+
+def _sweeps(links: GaugeField, count: int, function: Callable[..., None], *arguments: Any) -> None:
+    updates = {
+        (parity, mu): links.lattice.bind(
+            function, parity, 1, Precision.DOUBLE, links.around(parity), np.int32(mu), *arguments
+        )
+        for mu, parity in itertools.product(range(4), PARITIES)
+        if count
+    }
+    for _ in range(count):
+        for (parity, mu), update in updates.items():
+            update()
+            links.changed(parity, mu)
+
+
+def overrelax(links: GaugeField, sweeps: int = 1) -> None:
+    """Reflect every link, in place, leaving the action unchanged. Collective."""
+    _sweeps(links, whole_number(sweeps, "the number of overrelaxation sweeps"), _overrelax)
+
+
+def heatbath(
+    links: GaugeField, beta: float, *, seed: int, sweep: int, overrelaxation: int = 4
+) -> None:
+    """One heatbath sweep in place, then `overrelaxation` reflecting ones. Collective.
+
+    The random numbers follow from `seed` and `sweep` alone, so number a chain's sweeps apart.
+    """
+    if real_number(beta, "beta") < 0:
+        raise InputError(f"beta must not be negative, not {beta}")
+    whole_number(overrelaxation, "the number of overrelaxation sweeps")
+    random = random_stream(links.lattice, seed, "heatbath", sweep)
+    _sweeps(links, 1, _heatbath, random, 2 * float(beta) / links.colors)
+    overrelax(links, overrelaxation)

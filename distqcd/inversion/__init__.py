@@ -1,0 +1,1 @@
+"""`solve`: chooses even-odd form, method and precisions, and checks the answer."""

@@ -1,0 +1,1 @@
+"""Gauge files; one module per format."""

@@ -1,0 +1,46 @@
+"""What a gauge file says about itself, whatever its format."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from distqcd.comm.grid import Extents
+from distqcd.errors import InputError
+from distqcd.io.checksums import Checksum
+
+
+@dataclass(frozen=True)
+class Header:
+    """The links lie at `offset` as [t, z, y, x, direction, row, column, re/im] of `number_type`."""
+
+    format: str
+    lattice: Extents
+    colors: int
+    rows: int
+    number_type: str
+    offset: int
+    checksum: Checksum
+    stored_checksum: tuple[int, ...] | None
+    # The stored plaquette and link trace, where the format defines them.
+    plaquette: float | None = None
+    link_trace: float | None = None
+
+    @property
+    def site_bytes(self) -> int:
+        return 4 * self.rows * self.colors * 2 * np.dtype(self.number_type).itemsize
+
+    @property
+    def data_bytes(self) -> int:
+        return math.prod(self.lattice) * self.site_bytes
+
+
+def number(text: str | None, name: str, base: int = 10) -> int:
+    if text is None:
+        raise InputError(f"its header lacks {name}")
+    try:
+        return int(text, base)
+    except ValueError:
+        raise InputError(f"its header is corrupt: {name} is {text[:40]!r}") from None

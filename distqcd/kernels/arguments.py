@@ -1,0 +1,122 @@
+"""How Python values become a kernel's arguments.
+
+Arrays, floats, complex numbers and NumPy integers are passed at run time. Tuples and dataclasses
+are searched for them. Everything else (functions, Python integers, strings, named tuples, None)
+is compiled in and selects a variant.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from distqcd.kernels.integers import Int
+from distqcd.kernels.memory import C_TYPES, Pointer
+from distqcd.kernels.numbers import Complex, Real
+
+
+@cache
+def _traced_fields(kind: Any) -> tuple[str, ...] | None:
+    if not dataclasses.is_dataclass(kind):
+        return None
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def _is_array(node: object) -> bool:
+    return isinstance(node, np.ndarray) or hasattr(type(node), "__cuda_array_interface__")
+
+
+class Arguments:
+    """One call's run-time `values`, and the `signature` that says which variant they fit."""
+
+    def __init__(self, tree: tuple[object, ...], array_type: type) -> None:
+        self.tree = tree
+        self.values: list[int | float] = []
+        self._array_type = array_type
+        self._seen: dict[int, int] = {}
+        self.signature = self._flatten(tree)
+
+    def _flatten(self, node: Any) -> Hashable:
+        kind: type = type(node)
+        if isinstance(node, np.integer):
+            self.values.append(int(node))
+            return kind
+        if isinstance(node, float):
+            self.values.append(node)
+            return float
+        if isinstance(node, complex):
+            self.values += (node.real, node.imag)
+            return complex
+        if kind is tuple:
+            return tuple([self._flatten(child) for child in node])
+        if (names := _traced_fields(kind)) is not None:
+            # An object that appears twice is passed once, so that its loads are shared.
+            if names and id(node) in self._seen:
+                return "again", self._seen[id(node)]
+            self._seen[id(node)] = len(self._seen)
+            return kind, *[self._flatten(getattr(node, name)) for name in names]
+        if _is_array(node):
+            self.values.append(self._address(node))
+            return Pointer, node.dtype
+        return kind, node
+
+    def _address(self, array: Any) -> int:
+        if not issubclass(type(array), self._array_type):
+            raise TypeError("an array passed to a kernel is on another device")
+        if not (array.flags.c_contiguous and array.dtype.isnative):
+            raise TypeError("a kernel needs contiguous arrays in the machine's byte order")
+        return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+class Parameters:
+    """The members of a kernel's argument struct, in the order of `Arguments.values`."""
+
+    def __init__(self, arithmetic: np.dtype[Any]) -> None:
+        self.arithmetic = arithmetic
+        self.declarations: list[str] = []
+        self.dtypes: list[np.dtype[Any]] = []
+        self._seen: dict[int, object] = {}
+
+    def _member(self, ctype: str, dtype: np.dtype[Any]) -> str:
+        name = f"m{len(self.dtypes)}"
+        self.declarations.append(f"{ctype} {name};")
+        self.dtypes.append(dtype)
+        return f"a->{name}"
+
+    def _real(self) -> Real:
+        return Real.named(f"splat({self._member('scalar', self.arithmetic)})")
+
+    def traced(self, node: Any) -> Any:
+        """A copy of `node` with every run-time value replaced by its traced stand-in."""
+        if isinstance(node, np.integer):
+            return Int(self._member(C_TYPES[node.dtype.name], node.dtype), node.itemsize == 8)
+        if isinstance(node, float):
+            return self._real()
+        if isinstance(node, complex):
+            return Complex(self._real(), self._real())
+        if type(node) is tuple:
+            return tuple(self.traced(child) for child in node)
+        if (names := _traced_fields(node.__class__)) is not None:
+            if id(node) not in self._seen:
+                self._seen[id(node)] = type(node)(*(self.traced(getattr(node, n)) for n in names))
+            return self._seen[id(node)]
+        if _is_array(node):
+            if node.dtype.name not in C_TYPES:
+                raise TypeError(f"a kernel cannot take an array of {node.dtype}")
+            name = self._member(C_TYPES[node.dtype.name] + "*", np.dtype(np.uintp))
+            return Pointer(name, node.dtype)
+        return node
+
+
+def arrays_in(node: Any) -> list[Any]:
+    """The arrays that a kernel given `node` can reach."""
+    if _is_array(node):
+        return [node]
+    children = [getattr(node, name) for name in _traced_fields(node.__class__) or ()]
+    return [
+        array for child in (node if type(node) is tuple else children) for array in arrays_in(child)
+    ]

@@ -1,0 +1,118 @@
+"""Kernels as SIMD C, built by the system's compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import psutil
+
+from distqcd.errors import SetupError
+from distqcd.kernels.cache import cached, private_copy
+from distqcd.kernels.device import Call, Device, Record
+from distqcd.kernels.memory import Array
+from distqcd.kernels.program import Domain, Program
+
+_FLAGS = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-w"]
+_CACHE_LINE = 64
+
+
+class CPU(Device):
+    kind = "cpu"
+    memory_id = "host"
+    array_type = np.ndarray
+
+    def __init__(self) -> None:
+        super().__init__()
+        native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        self._command = [*compiler, *_FLAGS, *shlex.split(os.environ.get("DISTQCD_CFLAGS", native))]
+        # The predefined macros identify the compiler and the instruction set.
+        self._macros = "\n".join(sorted(self._run_compiler(["-dM", "-E"], "").splitlines()))
+        self.vector_bytes = (
+            64 if "AVX512F" in self._macros else 32 if "AVX2" in self._macros else 16
+        )
+        self.description = f"CPU ({platform.machine()}, {8 * self.vector_bytes}-bit SIMD)"
+        self._functions: dict[Program, Any] = {}
+
+    def _run_compiler(self, options: list[str], source: str) -> str:
+        command = [*self._command, "-xc", "-", *options]
+        try:
+            done = subprocess.run(
+                command, input=source, text=True, capture_output=True, check=False
+            )
+        except OSError as error:
+            raise SetupError(
+                f"the CPU kernels need a C compiler, and '{command[0]}' cannot be run"
+                f" ({error.strerror}): install gcc or clang, or name one in CC"
+            ) from None
+        if done.returncode:
+            raise SetupError(f"the C compiler failed: {shlex.join(command)}\n{done.stderr[:2000]}")
+        return done.stdout
+
+    def _compile(self, source: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "kernel.so")
+            self._run_compiler(["-shared", "-o", str(library), "-lm"], source)
+            return library.read_bytes()
+
+    def _call(self, program: Program, record: Record, extents: Record, domain: Domain) -> Call:
+        if program not in self._functions:
+            source = program.source("cpu")
+            key = f"{self._command}{self._macros}{source}"
+            with private_copy(cached(key, partial(self._compile, source)), ".so") as path:
+                self._functions[program] = ctypes.CDLL(path).run
+        pointers = (array.ctypes.data_as(ctypes.c_void_p) for array in (record, extents))
+        return partial(self._functions[program], *pointers)
+
+    def _slots_per_row(self, domain: Domain, lanes: int) -> int:
+        return lanes if domain.items else 0
+
+    def empty(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        raw = np.empty(size + _CACHE_LINE, np.uint8)
+        start = -raw.ctypes.data % _CACHE_LINE
+        return raw[start : start + size].view(dtype).reshape(shape)
+
+    def pinned(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+        return np.empty(shape, dtype)
+
+    def copy(self, destination: Array, source: Array) -> None:
+        np.copyto(destination, source, casting="no")
+
+    def to_host(self, array: Array) -> npt.NDArray[Any]:
+        return np.asarray(array)
+
+    def synchronize(self) -> None:
+        pass
+
+    def free_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def held_bytes(self, *, trim: bool = False) -> int:
+        return int(psutil.Process().memory_info().rss)
+
+    def side_stream(self, *, after_main: bool) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def join_side_stream(self) -> None:
+        pass
+
+    def replayed(self, call: Call) -> Call:
+        return call
+
+
+@cache
+def cpu() -> CPU:
+    return CPU()

@@ -1,0 +1,160 @@
+"""What the rest of the package needs from a CPU or a GPU."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from distqcd.kernels.arguments import Arguments
+from distqcd.kernels.memory import Array
+from distqcd.kernels.program import Domain, Program, Variant
+
+Call = Callable[[], object]
+Record = npt.NDArray[np.void]
+_DOMAIN = np.dtype(
+    [("partials", np.uintp, 2), ("slots", np.int32, 2), ("extents", np.int32, 3)], align=True
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel with its arguments packed, ready to be called any number of times.
+
+    `partials[column, sum, row, slot]` receives what its threads add up.
+    """
+
+    call: Call
+    partials: Array = None
+    keep_alive: object = field(default=None, repr=False)
+
+    def __call__(self) -> None:
+        self.call()
+
+
+class Device(ABC):
+    """Memory, streams and kernel launches. Work is queued in order; `to_host` waits for it."""
+
+    kind: str
+    description: str
+    # Equal for the ranks of a node that draw on the same memory.
+    memory_id: str
+    array_type: type
+    # The width of a SIMD register, or 0 if sites are not grouped into lanes.
+    vector_bytes: int
+
+    def __init__(self) -> None:
+        self.programs: dict[Hashable, Program] = {}
+
+    def bind(
+        self,
+        function: Callable[..., None],
+        domain: Domain,
+        arithmetic: npt.DTypeLike,
+        *arguments: object,
+        lanes: int = 1,
+    ) -> Launch:
+        """Prepare `function(thread, *arguments)` for every thread of `domain`.
+
+        A domain with a `plane` is tuned by repeating the launch, which must be harmless.
+        """
+        dtype = np.dtype(arithmetic)
+        width = min(lanes, max(1, self.vector_bytes // dtype.itemsize))
+        program, record = self._pack(Variant(function, dtype, lanes, width), arguments)
+        partials = None
+        if program.sums:
+            slots = self._slots_per_row(domain, lanes)
+            partials = self.empty((domain.columns, program.sums, domain.rows, slots), np.float64)
+        if not domain.rows * domain.items * domain.columns:
+            return Launch(lambda: None, partials)
+        return self._launch(program, record, domain, [partials] * (program.sums > 0), arguments)
+
+    def bind_fold(
+        self, function: Callable[..., None], partials: Sequence[Array], *arguments: object
+    ) -> Launch:
+        """Prepare `function` once per column, with `thread.totals` from one or two arrays."""
+        columns, sums = partials[0].shape[:2]
+        variant = Variant(function, np.dtype(np.float64), folds=sums)
+        program, record = self._pack(variant, arguments)
+        return self._launch(program, record, Domain(1, 1, columns), partials, arguments)
+
+    def _pack(self, variant: Variant, tree: tuple[object, ...]) -> tuple[Program, Record]:
+        arguments = Arguments(tree, self.array_type)
+        key = variant, arguments.signature
+        if (program := self.programs.get(key)) is None:
+            program = self.programs[key] = Program(variant, tree)
+        with np.errstate(over="ignore"):
+            return program, np.array([tuple(arguments.values)], program.record)
+
+    def _launch(
+        self,
+        program: Program,
+        record: Record,
+        domain: Domain,
+        partials: Sequence[Array],
+        arguments: object,
+    ) -> Launch:
+        extents = np.zeros(1, _DOMAIN)
+        extents["extents"] = domain.rows, domain.items, domain.columns
+        extents["partials"][0, : len(partials)] = Arguments(tuple(partials), self.array_type).values
+        extents["slots"][0, : len(partials)] = [array[0, 0].size for array in partials]
+        call = self._call(program, record, extents, domain)
+        return Launch(call, partials[0] if partials else None, (arguments, partials))
+
+    def zeros(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
+        array = self.empty(shape, dtype)
+        array.fill(0)
+        return array
+
+    def upload(self, host: npt.NDArray[Any]) -> Array:
+        array = self.empty(host.shape, host.dtype)
+        self.copy(array, np.ascontiguousarray(host))
+        return array
+
+    @abstractmethod
+    def _slots_per_row(self, domain: Domain, lanes: int) -> int: ...
+
+    @abstractmethod
+    def _call(self, program: Program, record: Record, extents: Record, domain: Domain) -> Call: ...
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array: ...
+
+    @abstractmethod
+    def pinned(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+        """Host memory that the device can copy to and from while it computes."""
+
+    @abstractmethod
+    def copy(self, destination: Array, source: Array) -> None:
+        """Queue a copy between contiguous arrays, either of which may be on the host."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> npt.NDArray[Any]:
+        """The array as NumPy sees it: a copy unless it is on the host already."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def held_bytes(self, *, trim: bool = False) -> int:
+        """The memory in use. A GPU holds freed arrays until `trim`, so this shows its peak."""
+
+    @abstractmethod
+    def side_stream(self, *, after_main: bool) -> AbstractContextManager[object]:
+        """Queue work on a high-priority stream, optionally behind all that the main one holds."""
+
+    @abstractmethod
+    def join_side_stream(self) -> None:
+        """Make later work on the main stream wait for the side stream."""
+
+    @abstractmethod
+    def replayed(self, call: Call) -> Call:
+        """A cheaper equivalent of `call`, which does nothing but launch kernels."""

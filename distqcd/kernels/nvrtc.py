@@ -1,0 +1,25 @@
+"""CUDA source to machine code. This needs CuPy and NVRTC, but no GPU."""
+
+from __future__ import annotations
+
+from distqcd.errors import SetupError
+from distqcd.kernels.cache import cached
+
+
+def cubin(source: str, architecture: str, registers: int = 255) -> bytes:
+    """Compile for `architecture`, such as "90". Only the FMAs that the tracer wrote are fused."""
+    from cupy.cuda import nvrtc
+
+    options = [f"-arch=sm_{architecture}", f"--maxrregcount={registers}", "--fmad=false", "-w"]
+
+    def build() -> bytes:
+        program = nvrtc.createProgram(source, "kernel.cu", [], [])
+        try:
+            nvrtc.compileProgram(program, options)
+            return bytes(nvrtc.getCUBIN(program))
+        except nvrtc.NVRTCError:
+            raise SetupError(f"NVRTC failed:\n{nvrtc.getProgramLog(program)[:2000]}") from None
+        finally:
+            nvrtc.destroyProgram(program)
+
+    return cached(f"{nvrtc.getVersion()}{options}{source}", build)

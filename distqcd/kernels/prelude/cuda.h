@@ -1,0 +1,31 @@
+// Loads, stores and fp16 conversions on the GPU. No header is needed.
+#define INLINE static __device__ __forceinline__
+#define ROLLED _Pragma("unroll 1")
+#define UNROLLED _Pragma("unroll")
+#define FMA fma
+#define MATH(function) function
+#define LOAD(type, address) (*(const type*)(address))
+#define LOAD_ONCE(type, address) __ldg((const type*)(address))
+#define STORE(type, address, value) (*(type*)(address) = (value))
+
+typedef unsigned short half;
+#define uint1 word
+struct word { unsigned x; };
+INLINE word __ldg(const word* p) { return word{__ldg(&p->x)}; }
+
+INLINE float low_half(unsigned pair) {
+  float x;
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l;}" : "=f"(x) : "r"(pair));
+  return x;
+}
+INLINE float high_half(unsigned pair) {
+  float x;
+  asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, h;}" : "=f"(x) : "r"(pair));
+  return x;
+}
+INLINE unsigned two_halves(float low, float high) {
+  unsigned pair;
+  asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
+      : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}

@@ -1,0 +1,1 @@
+"""Sources, contractions and what is estimated from them."""

@@ -1,0 +1,58 @@
+"""Effective masses of correlators that are symmetric about T/2, and their plateau."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from distqcd.fields.sums import Floats
+
+_HEAVIEST, _BISECTIONS = 64.0, 60
+
+
+class Estimate(NamedTuple):
+    """A value with its jackknife error over configurations, which is NaN for a single one."""
+
+    value: Any
+    error: Any
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def effective_mass(correlator: npt.ArrayLike) -> Floats:
+    """m(t) for t < T/2 from C(t)/C(t+1) = cosh(m (T/2 - t))/cosh(m (T/2 - t - 1)).
+
+    The source is at t = 0, and C(t) and C(T - t) are averaged. NaN where no mass fits.
+    """
+    values = np.asarray(correlator, float)
+    half = values.shape[-1] // 2
+    folded = (values + np.roll(values[..., ::-1], 1, axis=-1))[..., : half + 1]
+    fall, distance = np.log(folded[..., :-1] / folded[..., 1:]), half - np.arange(half)
+    mass, step = np.zeros_like(fall), _HEAVIEST
+    for _ in range(_BISECTIONS):
+        step /= 2
+        near, far = (mass + step) * distance, (mass + step) * (distance - 1)
+        mass += step * (np.logaddexp(near, -near) - np.logaddexp(far, -far) < fall)
+    return np.where((fall > 0) & np.isfinite(fall), mass, np.nan)
+
+
+def jackknife(function: Callable[[Floats], Any], samples: npt.ArrayLike) -> Estimate:
+    """`function` of the mean of samples[configuration, ...], which are taken as independent."""
+    values = np.asarray(samples, float)
+    count, central = len(values), function(values.mean(0))
+    if count == 1:
+        return Estimate(central, central * np.nan)
+    others = np.array([function((values.sum(0) - left_out) / (count - 1)) for left_out in values])
+    return Estimate(central, np.sqrt((count - 1) * others.var(0)))
+
+
+def plateau(extent: int) -> range:
+    """The times whose effective masses are averaged: the third of them that lies nearest T/2."""
+    return range(extent // 3, extent // 2)
+
+
+def plateau_mass(correlators: npt.ArrayLike) -> Estimate:
+    """From correlators[configuration, t]."""
+    return jackknife(lambda mean: effective_mass(mean)[plateau(len(mean))].mean(), correlators)

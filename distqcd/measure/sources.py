@@ -1,0 +1,58 @@
+"""Quark sources."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+
+from distqcd.comm.grid import show
+from distqcd.dirac.operator import DiracOperator
+from distqcd.errors import InputError
+from distqcd.fields.precision import Precision
+from distqcd.fields.quark_field import QuarkField
+from distqcd.fields.random import Random, random_stream
+from distqcd.fields.site import Site
+from distqcd.fields.storage import SiteArray, dense
+from distqcd.fields.transfer import bind_copy
+
+
+def _gaussian(site: Site, out: SiteArray, random: Random) -> None:
+    site.store(out, random.gaussians(site, out.record.shape, site.column * out.record.reals))
+
+
+def gaussian_source(
+    operator: DiracOperator, *, seed: int, columns: int | None = None
+) -> QuarkField:
+    """Noise with <|z|^2> = 1 in every component, the same on any rank grid."""
+    lattice = operator.lattice
+    source = QuarkField.zeros(lattice, operator.record, columns)
+    random = random_stream(lattice, seed, "gaussian source")
+    for parity, half in enumerate(source.halves):
+        lattice.bind(_gaussian, parity, source.columns, Precision.DOUBLE, half, random)()
+    return source
+
+
+def point_source(operator: DiracOperator, position: Sequence[int] = (0, 0, 0, 0)) -> QuarkField:
+    """A batch with one column per component, which is 1 in that component at (x, y, z, t)."""
+    lattice, record = operator.lattice, operator.record
+    if np.shape(position) != (4,) or not all(
+        isinstance(c, Integral) and 0 <= c < n for c, n in zip(position, lattice.shape, strict=True)
+    ):
+        raise InputError(
+            f"the position {position!r} is no site (x, y, z, t) of {show(lattice.shape)}"
+        )
+    columns = math.prod(record.shape)
+    source = QuarkField.zeros(lattice, record, columns)
+    local = np.subtract(position, lattice.origin)
+    if ((local >= 0) & (local < lattice.local_shape)).all():
+        upload = lattice.device.upload
+        units = upload(np.eye(columns, dtype=complex).view(np.float64)[None])
+        place = upload(lattice.layout.place(local[:, None]).astype(np.int32))
+        half = source.halves[local.sum() % 2]
+        bind_copy(
+            lattice, dense(units, record, column_first=False), half, place, into_plain=False
+        )()
+    return source

@@ -1,0 +1,20 @@
+"""Checks on the numbers that users pass."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+
+from distqcd.errors import InputError
+
+
+def real_number(value: object, name: str) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite real number, not {value!r}")
+    return float(value)
+
+
+def whole_number(value: object, name: str, limit: int = 1 << 32) -> int:
+    if not isinstance(value, Integral) or not 0 <= int(value) < limit:
+        raise InputError(f"{name} must be a whole number from 0 to {limit - 1}, not {value!r}")
+    return int(value)

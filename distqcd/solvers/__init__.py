@@ -1,0 +1,1 @@
+"""Krylov methods that know no physics."""

@@ -1,0 +1,79 @@
+"""Tests marked `mpi` run on any number of ranks; the others only in a one-rank run."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from distqcd.comm.communicator import abort, communicator
+
+NO_REFERENCE_DATA = "the reference data is missing: name its folder in DISTQCD_REFERENCE_DATA"
+skipped_mpi_tests = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "gpu"], default="cpu", help="where to compute")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    os.environ["DISTQCD_DEVICE"] = config.getoption("--device")
+    if communicator().size > 1:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        config.option.basetemp = Path(folder.name, "tests")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    if communicator().rank > 0:
+        session.config.get_terminal_writer().write = lambda *text, **markup: None
+
+
+def pytest_collection_modifyitems(config, items):
+    if communicator().size > 1:
+        config.hook.pytest_deselected(items=[i for i in items if not i.get_closest_marker("mpi")])
+        items[:] = [item for item in items if item.get_closest_marker("mpi")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report, comm = (yield), communicator()
+    if report.failed and comm.size > 1:
+        # The other ranks may be waiting for this one, and would pair with its next test.
+        print(
+            f"\n{item.nodeid} failed on rank {comm.rank}:\n{report.longreprtext}", file=sys.stderr
+        )
+        abort()
+    if (
+        report.skipped
+        and item.get_closest_marker("mpi")
+        and NO_REFERENCE_DATA not in report.longreprtext
+    ):
+        skipped_mpi_tests.append(item.nodeid)
+    return report
+
+
+def pytest_sessionfinish(session):
+    if skipped_mpi_tests:
+        print(f"\nERROR: MPI tests were skipped, such as {skipped_mpi_tests[0]}", file=sys.stderr)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Other codes' files and answers, which are not part of this project."""
+    beside = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("DISTQCD_REFERENCE_DATA", beside)).resolve()
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(NO_REFERENCE_DATA)
+    return folder
+
+
+@pytest.fixture
+def shared_folder(tmp_path):
+    """The same temporary folder on all ranks."""
+    yield communicator().on_root(lambda: tmp_path)
+    communicator().barrier()
