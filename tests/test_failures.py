@@ -1,6 +1,7 @@
 """Whatever goes wrong, the job ends with its cause and a non-zero exit."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,8 +46,8 @@ def test_bad_spectrum_jobs(tmp_path, options, cause):
 
 def test_every_rank_exits_with_an_error(tmp_path):
     (tmp_path / "cfg").write_bytes(b"BEGIN_HEADER\n")
-    wrapper = "import subprocess, sys; print(subprocess.call([sys.executable, *sys.argv[1:]], close_fds=False))"
-    result = run("-c", wrapper, "-m", "distqcd", "info", tmp_path / "cfg", ranks=4)
+    wrapper = "import os, sys; print(os.spawnv(os.P_WAIT, sys.executable, sys.argv[1:]))"
+    result = run("-c", wrapper, sys.executable, "-m", "distqcd", "info", tmp_path / "cfg", ranks=4)
     assert result.stdout.split() == ["1"] * 4
     assert result.stderr.count("truncated") == 1
 

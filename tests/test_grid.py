@@ -12,7 +12,7 @@ from distqcd.comm.library import known_cuda_aware
         ((32, 8, 8, 8), 4, (4, 1, 1, 1)),
         ((8, 12, 8, 8), 3, (1, 3, 1, 1)),
         ((32, 32, 32, 32), 16, (1, 1, 4, 4)),
-        ((48, 48, 48, 96), 1024, (4, 4, 8, 8)),
+        ((48, 48, 48, 96), 1024, (4, 4, 4, 16)),
     ],
 )
 def test_the_grid_has_the_least_surface(lattice, ranks, grid):

@@ -103,7 +103,7 @@ class Communicator:
             error = type(raised), str(raised)
         if self.max(int(error is not None)):
             kind, message = next(filter(None, self.gather(error)))
-            raise kind(message)
+            raise kind(message) from None
 
     def on_root(self, function: Callable[[], T]) -> T:
         """Run `function` on rank 0 and share its result or its DistqcdError."""

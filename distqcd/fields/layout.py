@@ -82,7 +82,7 @@ class Layout:
 
     def lane(self, coordinates: Ints) -> Ints:
         """The lane of local coordinates, which wrap around."""
-        lane = np.zeros_like(coordinates[0])
+        lane: Ints = np.zeros_like(coordinates[0])
         for c, extent, bit in zip(coordinates, self.extents, self.lane_bits, strict=True):
             if bit:
                 lane += c // extent % 2 * bit

@@ -72,7 +72,8 @@ class SiteArray:
         size = self.record.reals * self.slots
         start: Pointer = self.data + (self.column_step.widened() * column) * size
         start += (block * self.block_step).widened() * size
-        return start + slot * self.packet
+        start += slot * self.packet
+        return start
 
     def read(self, address: Pointer, part: int | None = None, *, once: bool = False) -> Any:
         """Traced: the record at `address`, or the `part` of it with that first index."""
