@@ -101,3 +101,11 @@ def test_log_determinant(csw):
 def test_bad_parameters_are_refused(parameters, cause):
     with pytest.raises(dq.InputError, match=cause):
         dq.Wilson(random_field()[1], **parameters)
+
+
+def test_generated_links_are_unitary_enough_to_compress():
+    U = dq.GaugeField.random(extents((8, 8, 8, 8), GRID), seed=1)
+    M = dq.Wilson(U, kappa=0.1)
+    for sweep in range(2):
+        assert M.hop(0, Precision.DOUBLE, 1.0).links.record.shape == (8, 2, 3)
+        dq.heatbath(U, 6.0, seed=1, sweep=sweep)

@@ -34,7 +34,9 @@ def _unit(site: Site, links: SiteArray) -> None:
 
 
 def _haar(site: Site, links: SiteArray, random: Random) -> None:
-    site.store(links, reunitarised(random.gaussians(site, links.record.shape, 8 * site.column)))
+    # Nearly parallel rows lose digits in one pass of Gram-Schmidt.
+    noise = random.gaussians(site, links.record.shape, 8 * site.column)
+    site.store(links, reunitarised(reunitarised(noise)))
 
 
 def _plaquette(site: Site, links: Surroundings) -> None:

@@ -5,13 +5,12 @@
 #define FMA fma
 #define MATH(function) function
 #define LOAD(type, address) (*(const type*)(address))
-#define LOAD_ONCE(type, address) __ldg((const type*)(address))
-#define STORE(type, address, value) (*(type*)(address) = (value))
+#define LOAD_ONCE(type, address) __ldcs((const type*)(address))
+#define STORE(type, address, value) __stcs((type*)(address), value)
 
 typedef unsigned short half;
-#define uint1 word
-struct word { unsigned x; };
-INLINE word __ldg(const word* p) { return word{__ldg(&p->x)}; }
+INLINE uint1 __ldcs(const uint1* p) { return uint1{__ldcs(&p->x)}; }
+INLINE void __stcs(uint1* p, uint1 value) { __stcs(&p->x, value.x); }
 
 INLINE float low_half(unsigned pair) {
   float x;
