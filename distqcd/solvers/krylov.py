@@ -25,8 +25,8 @@ from distqcd.solvers.state import Row, State, Vectors
 Bools = npt.NDArray[np.bool_]
 Method = Callable[[LinearOperator, Vectors, State], tuple[Step, SiteArray | None]]
 
-# The residual's norm after scaling: room in fp16 for growth by 100, and for 10^10 components.
-_SCALED_NORM = 512.0
+# The residual's norm after scaling: room in fp16 for growth by 1000, and for 10^10 components.
+_SCALED_NORM = 64.0
 _DROP = {Precision.HALF: 0.1, Precision.SINGLE: 0.01, Precision.DOUBLE: 1e-5}
 _ITERATIONS_BETWEEN_UPDATES = 100
 _DIVERGED = 1e6
