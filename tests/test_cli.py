@@ -117,3 +117,16 @@ assert not {"mpi4py.MPI", "cupy", "matplotlib"} & set(sys.modules)
     result = run("-c", script)
     assert result.returncode == 0, result.stderr
     assert "--kappa" in result.stdout
+
+
+def test_progress_under_a_launcher_comes_in_whole_lines_on_standard_error():
+    script = """
+from distqcd.comm.console import print, progress
+with progress(2, "working") as bar:
+    bar.refresh()
+print("result")
+"""
+    result = run("-c", script, ranks=2)
+    assert result.stdout == "result\n"
+    assert result.stderr.startswith("working")
+    assert result.stderr.count("\n") == 1

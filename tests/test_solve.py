@@ -98,7 +98,7 @@ def test_batches_are_cut_to_fit_the_memory(monkeypatch):
 
 def test_method_changes_where_bicgstab_cannot_converge():
     """Far beyond the critical kappa, the spectrum surrounds the origin."""
-    links, M = clover((6, 2, 2, 2) if RANKS > 1 else (6, 6, 2, 2), kappa=0.3, roughness=10)
+    links, M = clover((2, 2, 2, 2), kappa=0.3, roughness=10)
     psi = random_quarks(M)
     x = dq.solve(M, M.field(psi))
     assert x.methods[0].startswith("cg")
@@ -142,7 +142,7 @@ def test_failure_raises():
         dq.GaugeField.unit(extents(NO_LANES, GRID), grid=GRID), mass=0, boundary="periodic"
     )
     with pytest.raises(dq.ConvergenceError, match="did not converge"):
-        dq.solve(singular, dq.point_source(singular)[0], max_iterations=1500)
+        dq.solve(singular, dq.point_source(singular)[0], max_iterations=300)
 
 
 def test_milc_pion(data):

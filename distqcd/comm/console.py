@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import io
 import sys
 from functools import cache
 from typing import Any, NoReturn
@@ -29,16 +30,20 @@ def announce(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
+class _WholeLines(io.StringIO):
+    """Launchers hold back an unfinished line, and Open MPI may then put it on standard output."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            builtins.print(text.strip(), file=sys.stderr, flush=True)
+        return len(text)
+
+
 def progress(
     total: float, description: str, *, hidden: bool = False, **options: Any
 ) -> tqdm[NoReturn]:
     """A progress bar on standard error, which appears if the work takes a while."""
-    return tqdm(
-        total=total,
-        desc=description,
-        delay=2,
-        mininterval=1,
-        leave=False,
-        disable=hidden or not is_root(),
-        **options,
-    )
+    if not sys.stderr.isatty():
+        options |= {"file": _WholeLines(), "position": 0, "delay": 5, "mininterval": 5}
+    options = {"delay": 2, "mininterval": 0.5, "leave": False, **options}
+    return tqdm(total=total, desc=description, disable=hidden or not is_root(), **options)

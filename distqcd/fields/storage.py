@@ -66,14 +66,13 @@ class SiteArray:
     def address(self, place: Int, column: Index, first_lane: Index = 0) -> Pointer:
         """Traced. `place` is an index in a site kernel, and block * slots + slot in any other."""
         block: Int = place
-        slot = first_lane
+        slot: Index = first_lane
         if tape().lanes == 1:
             block, slot = place >> (self.slots.bit_length() - 1), place & (self.slots - 1)
         size = self.record.reals * self.slots
         start: Pointer = self.data + (self.column_step.widened() * column) * size
-        start += (block * self.block_step).widened() * size
-        start += slot * self.packet
-        return start
+        block_start: Int = (block * self.block_step).widened() * size
+        return start + block_start + slot * self.packet
 
     def read(self, address: Pointer, part: int | None = None, *, once: bool = False) -> Any:
         """Traced: the record at `address`, or the `part` of it with that first index."""
