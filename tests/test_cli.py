@@ -1,9 +1,11 @@
 import json
 import os
 
+import numpy as np
 import pytest
 from support import assert_refused, distqcd, run
 
+import distqcd as dq
 from distqcd.comm.library import is_cuda_aware
 
 MILC_JOB = "--action", "clover", "--kappa", "0.124", "--csw", "1.476", "--boundary", "periodic"
@@ -61,8 +63,10 @@ def test_heatbath_never_overwrites(ensemble):
 def test_spectrum_prints_masses_plots_and_survives_a_bad_file(ensemble, tmp_path):
     first, second = ensemble["files"]
     plot = tmp_path / "plots" / "masses.png"
-    result = distqcd("spectrum", first, "absent.ildg", second, *MILC_JOB, "--plot", plot, ranks=2)
-    assert_refused(result, "absent.ildg")
+    dq.save(dq.GaugeField.unit("4x4x4x8", 2), tmp_path / "su2", provenance={"n": np.int64(3)})
+    files = first, "absent.ildg", tmp_path / "su2", second
+    result = distqcd("spectrum", *files, *MILC_JOB, "--plot", plot, ranks=2)
+    assert_refused(result, "absent.ildg", "su2 is SU(2)")
     assert result.stdout.count("pion mass: ") == 1
     assert " +- " in result.stdout
     assert plot.read_bytes().startswith(b"\x89PNG")

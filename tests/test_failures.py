@@ -75,6 +75,7 @@ dq.print(U.plaquette())
         (0, "fail()", "1 / 0", "ZeroDivisionError"),
         (0, "", "dq.Wilson(U)", "either kappa or mass"),
         (1, "", "dq.Wilson(U)", "either kappa or mass"),
+        (1, "", "dq.load('absent', comm=MPI.COMM_SELF)", "cannot read absent"),
         (1, "", "sys.exit(3)", "rank 1 exited"),
         (0, "", "U.to_numpy()", "exited while other ranks still needed it"),
     ],
@@ -86,6 +87,19 @@ def test_a_fault_on_one_rank_ends_the_script(rank, early, fault, cause):
     result = run("-c", script, ranks=3)
     assert result.returncode != 0
     assert cause in result.stderr
+
+
+def test_an_error_on_a_subcommunicator_ends_ranks_outside_it():
+    script = """
+from mpi4py import MPI
+import distqcd as dq
+if MPI.COMM_WORLD.rank == 1:
+    dq.load("absent", comm=MPI.COMM_SELF)
+MPI.COMM_WORLD.barrier()
+"""
+    result = run("-c", script, ranks=2)
+    assert result.returncode != 0
+    assert "cannot read absent" in result.stderr
 
 
 def test_an_error_on_all_ranks_of_a_script_is_shown_once():

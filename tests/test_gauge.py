@@ -21,7 +21,7 @@ def test_plaquette_and_link_trace(local, grid, colors):
 
 def chain(lattice, colors, seed=1, first_sweep=0, **placement):
     U = dq.GaugeField.random(lattice, colors, seed=1, **placement)
-    for sweep in (first_sweep, first_sweep + 1):
+    for sweep in range(first_sweep, first_sweep + 8):
         dq.heatbath(U, 2.0 * colors, seed=seed, sweep=sweep, overrelaxation=1)
     return U.to_numpy()
 
@@ -30,9 +30,9 @@ def chain(lattice, colors, seed=1, first_sweep=0, **placement):
 @pytest.mark.parametrize("colors", [2, 3])
 @pytest.mark.parametrize("grid", GRIDS, ids=name)
 def test_the_chain_does_not_depend_on_the_grid(grid, colors):
-    lattice = extents((4, 2, 2, 4), grid)
+    lattice = extents((2, 2, 2, 6), grid)
     links = chain(lattice, colors, grid=grid, self_exchange="xy")
-    assert distance(links, chain(lattice, colors, comm=MPI.COMM_SELF)) < 1e-11
+    assert np.array_equal(links, chain(lattice, colors, comm=MPI.COMM_SELF))
     assert abs(links @ reference.dagger(links) - np.eye(colors)).max() < 1e-14
     assert abs(np.linalg.det(links) - 1).max() < 1e-14
 
@@ -40,7 +40,7 @@ def test_the_chain_does_not_depend_on_the_grid(grid, colors):
 def test_seed_and_sweep_change_the_chain():
     links = chain(ALL_LANES, 3)
     assert distance(chain(ALL_LANES, 3, seed=2), links) > 0.5
-    assert distance(chain(ALL_LANES, 3, first_sweep=2), links) > 0.5
+    assert distance(chain(ALL_LANES, 3, first_sweep=8), links) > 0.5
 
 
 @pytest.mark.mpi

@@ -5,6 +5,7 @@ import pytest
 from support import COMM
 
 from distqcd.comm.placement import place
+from distqcd.kernels import cpu
 from distqcd.kernels.control import Variable, break_if, loop
 from distqcd.kernels.integers import Divisor
 from distqcd.kernels.memory import uniforms
@@ -139,3 +140,10 @@ def test_every_tile_covers_its_domain(domain):
         assert 32 * warps >= domain.items
         assert t_tiles * tile.t >= domain.rows
         assert grid[0] * block[2] >= domain.columns
+
+
+def test_free_memory_respects_a_control_group(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("1000000\n")
+    (tmp_path / "memory.stat").write_text("anon 300000\nfile 500000\nshmem 100000\n")
+    monkeypatch.setattr(cpu, "_limited_cgroups", lambda: [tmp_path])
+    assert cpu.cpu().free_bytes() == 600000

@@ -98,7 +98,7 @@ def test_batches_are_cut_to_fit_the_memory(monkeypatch):
 
 def test_method_changes_where_bicgstab_cannot_converge():
     """Far beyond the critical kappa, the spectrum surrounds the origin."""
-    links, M = clover((2, 2, 2, 2), kappa=0.3, roughness=10)
+    links, M = clover((2, 2, 2, {1: 6, 2: 4}.get(RANKS, 2)), kappa=0.3, roughness=10)
     psi = random_quarks(M)
     x = dq.solve(M, M.field(psi))
     assert x.methods[0].startswith("cg")

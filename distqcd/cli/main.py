@@ -34,8 +34,9 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:
-        report_once(error.format_message(), error.show)
+        report_once(error, error.show)
         sys.exit(error.exit_code)
-    except DistqcdError as error:
-        report_once(str(error), partial(click.echo, f"Error: {error}", err=True))
+    except (DistqcdError, MemoryError) as error:
+        cause = f"out of memory: {error}" if isinstance(error, MemoryError) else error
+        report_once(error, partial(click.echo, f"Error: {cause}", err=True))
         sys.exit(1)

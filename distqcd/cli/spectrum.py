@@ -17,7 +17,7 @@ from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.grid import show
 from distqcd.dirac.operator import DiracOperator
-from distqcd.errors import ConvergenceError, InputError
+from distqcd.errors import ConvergenceError, DistqcdError, InputError
 from distqcd.fields.precision import PRECISION_NAMES
 from distqcd.gauge.field import GaugeField
 from distqcd.inversion.solve import MAX_ITERATIONS, TOLERANCE, check_tolerance, solve
@@ -60,21 +60,24 @@ def _measure_files(
     """The results, and why the other files have none. One bad file does not stop the rest."""
     done: list[Configuration] = []
     failures: list[str] = []
+    kinds: set[str] = set()
     with console.progress(len(files), "configurations", unit="file", hidden=len(files) == 1) as bar:
         for path in files:
             links = None  # Free the last field before the next is read.
             try:
                 links = load(path, **placement)
-                if done and links.lattice.shape != done[0]["lattice"]:
-                    shapes = show(links.lattice.shape), show(done[0]["lattice"])
-                    raise InputError(
-                        "{} has the lattice {}, unlike {} before".format(path, *shapes)
-                    )
+                kind = f"SU({links.colors}) on {show(links.lattice.shape)}"
+                if others := kinds - {kind}:
+                    raise InputError(f"{path} is {kind}, but the files before are {others.pop()}")
                 done.append({"file": str(path), **_measure(make(links), solver)})
+                kinds.add(kind)
             except ConvergenceError as error:
                 failures.append(f"{path}: {error}")
-            except InputError as error:
+            except DistqcdError as error:
                 failures.append(str(error))
+            except KeyboardInterrupt:
+                failures.append(f"interrupted at {path}")
+                break
             bar.update()
     return done, list(dict.fromkeys(failures))
 

@@ -11,7 +11,7 @@ from types import TracebackType
 from distqcd.comm.communicator import FAILURE_TAG, Communicator, abort, live
 from distqcd.comm.launcher import launched
 from distqcd.comm.library import running_mpi
-from distqcd.errors import DistqcdError
+from distqcd.errors import DistqcdError, SetupError
 
 _PATIENCE_SECONDS = 5.0
 _HEAD_START_SECONDS = 2.0
@@ -42,18 +42,21 @@ def _report_on_root(comm: Communicator, message: str, show: Callable[[], object]
         abort()
 
 
-def report_once(message: str, show: Callable[[], object]) -> None:
-    """Call `show` on one rank if all failed with `message`. Otherwise show it and abort."""
-    if running_mpi() is None:
-        if launched().rank == 0:
-            show()
-        else:  # Launchers kill every process when one fails, so let rank 0 speak first.
-            time.sleep(_HEAD_START_SECONDS)
-    elif live:
-        _report_on_root(live[0], message, show)
-    else:
+def report_once(error: BaseException, show: Callable[[], object]) -> None:
+    """Call `show` on one rank if all failed with `error`. Otherwise show it and abort."""
+    world = running_mpi()
+    everyone = [comm for comm in live if world and comm.size == world.COMM_WORLD.size]
+    if everyone:
+        _report_on_root(everyone[0], str(error), show)
+    elif world:
         show()
         abort()
+    elif launched().rank == 0:
+        show()
+    else:  # Launchers kill every process when one fails, so let rank 0 speak first.
+        time.sleep(_HEAD_START_SECONDS)
+        if not isinstance(error, SetupError):
+            show()
 
 
 def install_exception_hook() -> None:
@@ -63,7 +66,7 @@ def install_exception_hook() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         show = partial(previous, kind, error, trace)
         if isinstance(error, DistqcdError):
-            report_once(str(error), show)
+            report_once(error, show)
             return
         show()
         if running_mpi():

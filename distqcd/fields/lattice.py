@@ -155,8 +155,8 @@ class Lattice:
     ) -> Step:
         """Prepare `function(site, *arguments)` for all sites of a parity, or those in `sites`.
 
-        Columns whose entry in `active` is zero when the step runs are skipped. A `tuned` kernel is
-        repeated to find its best launch shape, so it must not write what it reads.
+        Columns whose entry in `active` is zero when the step runs are skipped. A `tuned` kernel may
+        already run here, to find its best launch shape, so its output must hold nothing yet.
         """
         x, y, z, t = self.layout.extents
         if sites is None:
@@ -167,7 +167,8 @@ class Lattice:
             on_sites,
             domain,
             precision.arithmetic,
-            *(function, self._geometries[parity], sites, active, *arguments),
+            *(function, self._geometries[parity], sites, *arguments),
+            active=active,
             lanes=self.layout.lanes,
         )
         return Step((launch,), () if launch.partials is None else (launch.partials,))

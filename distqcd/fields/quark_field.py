@@ -16,6 +16,7 @@ from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.sums import total
 from distqcd.fields.transfer import as_numbers, export_local, gather_whole, import_local, local_part
 from distqcd.kernels.memory import Array
+from distqcd.parameters import whole_number
 
 
 class QuarkField:
@@ -30,7 +31,7 @@ class QuarkField:
 
     @staticmethod
     def zeros(lattice: Lattice, record: Record, columns: int | None = None) -> QuarkField:
-        count = 1 if columns is None else columns
+        count = 1 if columns is None else whole_number(columns, "the number of columns")
         needed = 2 * lattice.bytes_per_parity(record, count)
         lattice.placement.require_memory(needed, f"a quark field of {count} columns")
         halves = [lattice.zeros(record, count) for _ in PARITIES]
@@ -86,6 +87,8 @@ class QuarkField:
             raise InputError(f"the field has {self.record.shape} components, not {record.shape}")
 
     def _require_like(self, other: QuarkField) -> None:
+        if not isinstance(other, QuarkField):
+            raise InputError(f"expected a quark field, not {type(other).__name__}")
         other.require_on(self.lattice, self.record)
         if other.columns != self.columns:
             raise InputError(f"the fields have {self.columns} and {other.columns} columns")
@@ -110,7 +113,9 @@ class QuarkField:
             return NotImplemented
         return self._combined((1, self), (-1, other))
 
-    def __mul__(self, factor: npt.ArrayLike) -> QuarkField:
+    def __mul__(self, factor: Any) -> QuarkField:
+        if isinstance(factor, QuarkField):
+            raise InputError("fields cannot be multiplied: their inner product is f.dot(g)")
         return self._combined((factor, self))
 
     __rmul__ = __mul__

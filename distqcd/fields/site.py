@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from distqcd.fields.storage import SiteArray
-from distqcd.kernels.control import return_if
 from distqcd.kernels.integers import Divisor, Index, Int, RuntimeInt, integer
 from distqcd.kernels.memory import Array, Pointer, swap_lanes
 from distqcd.kernels.numbers import Mask, has_complex, reals, tensor
@@ -128,10 +127,7 @@ def on_sites(
     function: Callable[..., None],
     geometry: Geometry,
     sites: Array,
-    active: Array,
     *arguments: object,
 ) -> None:
     """The kernel behind `Lattice.bind`."""
-    if active is not None:
-        return_if(active.is_zero(thread.column))
     function(Site(thread, geometry, None if sites is None else sites[thread.item]), *arguments)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from distqcd.comm.communicator import communicator
 from distqcd.comm.grid import ExtentsLike, show
 from distqcd.errors import InputError
 from distqcd.fields.lattice import Lattice
@@ -93,12 +94,13 @@ class GaugeField:
     @classmethod
     def from_numpy(cls, links: npt.ArrayLike, **placement: Any) -> GaugeField:
         """From the whole field, which every rank passes."""
-        array = as_numbers(links, "a gauge field")
-        if array.shape[4:] not in [(4, n, n) for n in COLORS]:
-            raise InputError(
-                "a gauge field has the shape [t, z, y, x, 4, N, N] with N = 2 or 3,"
-                f" not {list(array.shape)}"
-            )
+        with communicator(placement.get("comm")).agreed():
+            array = as_numbers(links, "a gauge field")
+            if array.shape[4:] not in [(4, n, n) for n in COLORS]:
+                raise InputError(
+                    "a gauge field has the shape [t, z, y, x, 4, N, N] with N = 2 or 3,"
+                    f" not {list(array.shape)}"
+                )
         field = cls(Lattice(array.shape[3::-1], **placement), array.shape[-1])
         part = local_part(field.lattice, array, 0)
         import_local(field.lattice, field.halves, part, column_first=False)

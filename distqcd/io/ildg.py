@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from typing import Any, BinaryIO
 from xml.sax.saxutils import escape, unescape
 
+import numpy as np
+
 from distqcd.comm.grid import show
 from distqcd.errors import InputError
 from distqcd.io import lime
@@ -106,6 +108,10 @@ def read_provenance(file: BinaryIO) -> dict[str, Any]:
         raise InputError("its provenance record is corrupt") from None
 
 
+def _for_json(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
 def _elements(**values: object) -> str:
     return "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in values.items())
 
@@ -118,7 +124,9 @@ def opening_records(header: Header, plaquette: float, provenance: Mapping[str, A
         version=1.1, spacetime=4, dims=" ".join(map(str, header.lattice)), volfmt=0
     )
     own = _elements(
-        formatVersion=FORMAT_VERSION, plaquette=plaquette, provenance=json.dumps(dict(provenance))
+        formatVersion=FORMAT_VERSION,
+        plaquette=plaquette,
+        provenance=json.dumps(dict(provenance), default=_for_json),
     )
     private_record = _elements(
         version=1.1,

@@ -9,7 +9,8 @@ import platform
 import shlex
 import subprocess
 import tempfile
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,26 @@ from distqcd.kernels.device import Call, Device, Record
 from distqcd.kernels.memory import Array
 from distqcd.kernels.program import Domain, Program
 
-_FLAGS = ["-O2", "-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-w"]
+# Only the FMAs that the tracer wrote are fused, so a site rounds alike with any number of lanes.
+_FLAGS = ["-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-w"]
 _CACHE_LINE = 64
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+@cache
+def _limited_cgroups() -> list[Path]:
+    """Slurm and containers cap memory through a version 2 control group or one of its parents."""
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].partition("::/")[2])
+        limits = [_CGROUPS / group / "memory.max" for group in (own, *own.parents)]
+        return [path.parent for path in limits if path.exists() and "max" not in path.read_text()]
+    return []
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    for group in _limited_cgroups():
+        usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        yield int((group / "memory.max").read_text()) - int(usage["anon"]) - int(usage["shmem"])
 
 
 class CPU(Device):
@@ -98,7 +117,7 @@ class CPU(Device):
         pass
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return min([psutil.virtual_memory().available, *_room_in_cgroups()])
 
     def held_bytes(self, *, trim: bool = False) -> int:
         return int(psutil.Process().memory_info().rss)

@@ -18,7 +18,13 @@ from distqcd.kernels.program import Domain, Program, Variant
 Call = Callable[[], object]
 Record = npt.NDArray[np.void]
 _DOMAIN = np.dtype(
-    [("partials", np.uintp, 2), ("slots", np.int32, 2), ("extents", np.int32, 3)], align=True
+    [
+        ("partials", np.uintp, 4),
+        ("active", np.uintp),
+        ("slots", np.int32, 4),
+        ("extents", np.int32, 3),
+    ],
+    align=True,
 )
 
 
@@ -58,10 +64,12 @@ class Device(ABC):
         arithmetic: npt.DTypeLike,
         *arguments: object,
         lanes: int = 1,
+        active: Array = None,
     ) -> Launch:
         """Prepare `function(thread, *arguments)` for every thread of `domain`.
 
-        A domain with a `plane` is tuned by repeating the launch, which must be harmless.
+        Columns whose float in `active` is zero at the launch are skipped, and their sums undefined.
+        A domain with a `plane` may be tuned here, by launches that overwrite the kernel's output.
         """
         dtype = np.dtype(arithmetic)
         width = min(lanes, max(1, self.vector_bytes // dtype.itemsize))
@@ -72,12 +80,13 @@ class Device(ABC):
             partials = self.empty((domain.columns, program.sums, domain.rows, slots), np.float64)
         if not domain.rows * domain.items * domain.columns:
             return Launch(lambda: None, partials)
-        return self._launch(program, record, domain, [partials] * (program.sums > 0), arguments)
+        outputs = [partials] * (program.sums > 0)
+        return self._launch(program, record, domain, outputs, arguments, active)
 
     def bind_fold(
         self, function: Callable[..., None], partials: Sequence[Array], *arguments: object
     ) -> Launch:
-        """Prepare `function` once per column, with `thread.totals` from one or two arrays."""
+        """Prepare `function` once per column, with `thread.totals` from up to four arrays."""
         columns, sums = partials[0].shape[:2]
         variant = Variant(function, np.dtype(np.float64), folds=sums)
         program, record = self._pack(variant, arguments)
@@ -98,13 +107,16 @@ class Device(ABC):
         domain: Domain,
         partials: Sequence[Array],
         arguments: object,
+        active: Array = None,
     ) -> Launch:
         extents = np.zeros(1, _DOMAIN)
         extents["extents"] = domain.rows, domain.items, domain.columns
         extents["partials"][0, : len(partials)] = Arguments(tuple(partials), self.array_type).values
         extents["slots"][0, : len(partials)] = [array[0, 0].size for array in partials]
+        if active is not None:
+            (extents["active"],) = Arguments((active,), self.array_type).values
         call = self._call(program, record, extents, domain)
-        return Launch(call, partials[0] if partials else None, (arguments, partials))
+        return Launch(call, partials[0] if partials else None, (arguments, partials, active))
 
     def zeros(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
         array = self.empty(shape, dtype)

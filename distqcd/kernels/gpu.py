@@ -21,8 +21,10 @@ from distqcd.kernels.nvrtc import cubin
 from distqcd.kernels.program import Domain, Program
 from distqcd.kernels.tiling import WARP, Tile, candidate_tiles, ceil_div
 
-# Registers per thread to try, by bytes of the arithmetic type. The first is the untuned choice.
-_REGISTER_LIMITS = {4: (128, 96, 80), 8: (255, 168, 128)}
+# Registers per thread to try, by bytes of the arithmetic type, and the spill that rules one out.
+_REGISTER_LIMITS = {4: (255, 168, 128, 96, 80, 64), 8: (255, 168, 128, 96)}
+_SPILLED_BYTES = 64
+_Shape = tuple[int, Tile]
 # Smaller launches are bound by latency, whatever their shape.
 _TUNED_THREADS = 1 << 16
 
@@ -43,7 +45,7 @@ class GPU(Device):
         self._capture = cupy.cuda.Stream(non_blocking=True)
         self._event = cupy.cuda.Event(disable_timing=True)
         self._kernels: dict[tuple[Program, int], Any] = {}
-        self.tuned: dict[tuple[Program, Domain], tuple[int, Tile]] = {}
+        self.tuned: dict[tuple[Program, Domain], _Shape] = {}
 
     def _kernel(self, program: Program, registers: int) -> Any:
         if (program, registers) not in self._kernels:
@@ -56,38 +58,46 @@ class GPU(Device):
         if program.variant.folds:
             return partial(self._kernel(program, 64), (domain.columns,), (1024,), (record, extents))
 
-        def shaped(registers: int, tile: Tile) -> Call:
-            grid, block, tiling = tile.shape(domain)
-            return partial(self._kernel(program, registers), grid, block, (record, extents, tiling))
+        tuned = domain.plane and domain.rows * domain.items * domain.columns >= _TUNED_THREADS
+        if tuned and (program, domain) not in self.tuned:
+            key = f"tile {self.description}{domain}{program.source('cuda')}"
+            tune = partial(self._fastest, program, record, extents, domain)
+            registers, tile = json.loads(cached(key, tune))
+            self.tuned[program, domain] = registers, Tile(*tile)
+        shape = self.tuned.get((program, domain), (255, Tile()))
+        return self._shaped(program, record, extents, domain, shape)
 
-        if not domain.plane or domain.rows * domain.items * domain.columns < _TUNED_THREADS:
-            return shaped(255, Tile())
+    def _shaped(
+        self, program: Program, record: Record, extents: Record, domain: Domain, shape: _Shape
+    ) -> Call:
+        registers, tile = shape
+        grid, block, tiling = tile.shape(domain)
+        return partial(self._kernel(program, registers), grid, block, (record, extents, tiling))
 
-        def fastest() -> bytes:
-            limits = _REGISTER_LIMITS[program.variant.arithmetic.itemsize]
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(partial(cubin, program.source("cuda"), self._architecture), limits))
-            shapes = [
-                (limit, tile)
-                for limit in limits
-                for tile in candidate_tiles(domain, self._kernel(program, limit).num_regs)
-            ]
-            shapes.sort(key=lambda shape: _milliseconds(shaped(*shape), 1))
-            shapes = [
-                (n, t._replace(slab=t.slab * k // 2)) for n, t in shapes[:4] for k in (1, 2, 4)
-            ]
-            return json.dumps(min(shapes, key=lambda s: _milliseconds(shaped(*s), 4))).encode()
+    def _fastest(self, program: Program, record: Record, extents: Record, domain: Domain) -> bytes:
+        all_columns = extents.copy()
+        all_columns["active"] = 0
 
-        # Tuning waits for the first call, when the arguments hold real data.
-        @cache
-        def tuned() -> Call:
-            if (program, domain) not in self.tuned:
-                key = f"tile {self.description}{domain}{program.source('cuda')}"
-                registers, tile = json.loads(cached(key, fastest))
-                self.tuned[program, domain] = registers, Tile(*tile)
-            return shaped(*self.tuned[program, domain])
+        def time(repeats: int, shape: _Shape) -> float:
+            return _milliseconds(self._shaped(program, record, all_columns, domain, shape), repeats)
 
-        return lambda: tuned()()
+        limits = _REGISTER_LIMITS[program.variant.arithmetic.itemsize]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(partial(cubin, program.source("cuda"), self._architecture), limits))
+        kernels = {limit: self._kernel(program, limit) for limit in limits}
+        least_spilled = min(kernel.local_size_bytes for kernel in kernels.values())
+        shapes = [
+            (limit, tile)
+            for limit, kernel in kernels.items()
+            if kernel.local_size_bytes <= least_spilled + _SPILLED_BYTES
+            for tile in candidate_tiles(domain, kernel.num_regs)
+        ]
+        finalists = [
+            (limit, tile._replace(slab=tile.slab * halves // 2))
+            for limit, tile in sorted(shapes, key=partial(time, 1))[:5]
+            for halves in (1, 2, 4)
+        ]
+        return json.dumps(min(finalists, key=partial(time, 5))).encode()
 
     def _slots_per_row(self, domain: Domain, lanes: int) -> int:
         return ceil_div(domain.items, WARP)
@@ -133,20 +143,17 @@ class GPU(Device):
         cupy.cuda.get_current_stream().wait_event(self._event)
 
     def replayed(self, call: Call) -> Call:
-        graph = None
+        with self._capture as stream:
+            stream.begin_capture()
+            call()
+            graph = stream.end_capture()
+        launch: Call = graph.launch
+        return partial(_holding, launch, call)
 
-        def replay() -> None:
-            nonlocal graph
-            if graph is not None:
-                graph.launch()
-                return
-            call()  # The first run tunes, which a capture does not allow.
-            with self._capture as stream:
-                stream.begin_capture()
-                call()
-                graph = stream.end_capture()
 
-        return replay
+def _holding(launch: Call, _captured: Call) -> None:
+    """A graph does not keep its kernels' arrays alive."""
+    launch()
 
 
 def _milliseconds(call: Call, repeats: int) -> float:

@@ -54,5 +54,8 @@ def plateau(extent: int) -> range:
 
 
 def plateau_mass(correlators: npt.ArrayLike) -> Estimate:
-    """From correlators[configuration, t]."""
-    return jackknife(lambda mean: effective_mass(mean)[plateau(len(mean))].mean(), correlators)
+    """From correlators[configuration, t], or from one correlator."""
+    return jackknife(
+        lambda mean: effective_mass(mean)[plateau(len(mean))].mean(),
+        np.atleast_2d(np.asarray(correlators)),
+    )

@@ -2,11 +2,15 @@ typedef long long int64;
 typedef unsigned long long uint64;
 #define DIVIDE(n, multiplier, shift) ((int)((uint64)(unsigned)(n) * (multiplier) >> (shift)))
 
-// Partial sums are [column][sum][slot]. A fold reads two such arrays, with `slots` each.
+// Partial sums are [column][sum][slot]. A fold reads several such arrays, with `slots` each.
+// Columns for which `active` holds zero are skipped.
+enum { PARTS = 4 };
 typedef struct {
-  double* partials[2];
-  int slots[2], rows, items, columns;
+  double* partials[PARTS];
+  const double* active;
+  int slots[PARTS], rows, items, columns;
 } domain;
+#define SKIPPED(d, column) ((d).active && (d).active[column] == 0)
 
 typedef struct { real v[4]; } real4;
 

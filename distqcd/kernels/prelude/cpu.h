@@ -2,11 +2,39 @@
 #define INLINE static inline __attribute__((always_inline))
 #define ROLLED _Pragma("GCC unroll 1")
 #define UNROLLED _Pragma("GCC unroll 32")
-#define FMA(a, b, c) ((a) * (b) + (c))
 #define MATH(function) __builtin_##function
 #define LOAD(type, address) (*(const type*)(address))
 #define LOAD_ONCE LOAD
 #define STORE(type, address, value) (*(type*)(address) = (value))
+
+#if SCALAR_BYTES == 4
+#define BY_TYPE(for_float, for_double) for_float
+#else
+#define BY_TYPE(for_float, for_double) for_double
+#endif
+#define FMA1 BY_TYPE(__builtin_fmaf, __builtin_fma)
+#define VECTOR_BYTES (WIDTH * SCALAR_BYTES)
+#if defined(__x86_64__) && !defined(__FMA__)
+#define FMA(a, b, c) ((a) * (b) + (c))
+#elif WIDTH == 1
+#define FMA FMA1
+#elif defined(__FMA__) && VECTOR_BYTES == 64
+#define FMA(a, b, c) \
+  BY_TYPE(__builtin_ia32_vfmaddps512_mask, __builtin_ia32_vfmaddpd512_mask)(a, b, c, -1, 4)
+#elif defined(__clang__) && __clang_major__ >= 17
+#define FMA __builtin_elementwise_fma
+#elif defined(__FMA__) && VECTOR_BYTES == 32
+#define FMA BY_TYPE(__builtin_ia32_vfmaddps256, __builtin_ia32_vfmaddpd256)
+#elif defined(__FMA__) && VECTOR_BYTES == 16
+#define FMA BY_TYPE(__builtin_ia32_vfmaddps, __builtin_ia32_vfmaddpd)
+#elif defined(__aarch64__) && !defined(__clang__) && VECTOR_BYTES == 16
+#define FMA BY_TYPE(__builtin_aarch64_fmav4sf, __builtin_aarch64_fmav2df)
+#elif WIDTH == 2
+#define FMA(a, b, c) ((real){FMA1((a)[0], (b)[0], (c)[0]), FMA1((a)[1], (b)[1], (c)[1])})
+#else
+#define FMA(a, b, c) \
+  ({ real y = c; for (int l = 0; l < WIDTH; l++) y[l] = FMA1((a)[l], (b)[l], y[l]); y; })
+#endif
 
 typedef unsigned short half;
 typedef struct { double x, y; } double2;

@@ -3,7 +3,7 @@ void run(const arguments* a, const domain* d) {
   for (int column = 0; column < d->columns; column++) {
     double sums[SUMS] = {0};
     for (int k = 0; k < SUMS; k++)
-      for (int part = 0; part < 2; part++)
+      for (int part = 0; part < PARTS; part++)
         for (int i = 0; i < d->slots[part]; i++)
           sums[k] += d->partials[part][((int64)column * SUMS + k) * d->slots[part] + i];
     body(a, 0, 0, column, 0, sums);
@@ -18,7 +18,8 @@ void run(const arguments* __restrict__ a, const domain* __restrict__ d) {
   if (SUMS) __builtin_memset(d->partials[0], 0, sizeof(double) * d->columns * SUMS * slots);
   for (int row = 0; row < d->rows; row++)
     for (int first = 0; first < d->items; first += RUN)
-      for (int column = 0; column < d->columns; column++)
+      for (int column = 0; column < d->columns; column++) {
+        if (SKIPPED(*d, column)) continue;
         for (int item = first; item < first + RUN && item < d->items; item++)
           ROLLED for (int lane = 0; lane < LANES; lane += WIDTH) {
             real sums[SUMS + 1] = {0};
@@ -26,5 +27,6 @@ void run(const arguments* __restrict__ a, const domain* __restrict__ d) {
             UNROLLED for (int k = 0; k < SUMS; k++)
               accumulate(d->partials[0] + (column * SUMS + k) * slots + row * LANES + lane, sums[k]);
           }
+      }
 }
 #endif

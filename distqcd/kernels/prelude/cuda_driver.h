@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(1024) run(const arguments a, const 
   __shared__ double of_warp[SUMS][32];
   const int column = blockIdx.x, lane = threadIdx.x % 32;
   double sums[SUMS] = {};
-  UNROLLED for (int part = 0; part < 2; part++)
+  UNROLLED for (int part = 0; part < PARTS; part++)
     for (int i = threadIdx.x; i < d.slots[part]; i += 1024)
       UNROLLED for (int k = 0; k < SUMS; k++)
         sums[k] += d.partials[part][((int64)column * SUMS + k) * d.slots[part] + i];
@@ -39,6 +39,7 @@ extern "C" __global__ void run(const arguments a, const domain d, const tiling s
   const int row = (t_tile << s.t_bits) + t, warp = z * s.pitch + y;
   const int item = 32 * warp + threadIdx.x, column = blockIdx.x * blockDim.z + threadIdx.z;
   if (y >= s.pitch || warp >= s.warps || row >= d.rows || column >= d.columns) return;
+  if (SKIPPED(d, column)) return;
   real sums[SUMS + 1] = {};
   if (item < d.items) body(&a, row, item, column, 0, sums);
   UNROLLED for (int k = 0; k < SUMS; k++) {

@@ -3,11 +3,7 @@
 typedef scalar real VECTOR(scalar);
 typedef float float_lanes VECTOR(float);
 typedef double double_lanes VECTOR(double);
-#if SCALAR_BYTES == 4
-typedef int lane_bits;
-#else
-typedef long long lane_bits;
-#endif
+typedef BY_TYPE(int, long long) lane_bits;
 typedef lane_bits mask VECTOR(lane_bits);
 static const lane_bits lane_numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
