@@ -4,34 +4,49 @@ from distqcd.comm.console import print
 from distqcd.comm.failure import install_exception_hook
 from distqcd.dirac.even_odd import EvenOdd
 from distqcd.dirac.gamma import GAMMA, GAMMA5
+from distqcd.dirac.gorkov import Gorkov
+from distqcd.dirac.normal import Normal
+from distqcd.dirac.staggered import HISQ, Asqtad, Staggered
+from distqcd.dirac.twisted import TwistedDoublet, TwistedMass
 from distqcd.dirac.wilson import Clover, Wilson
 from distqcd.errors import ConvergenceError, DistqcdError, InputError, SetupError
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.quark_field import QuarkField
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.heatbath import heatbath, overrelax
-from distqcd.inversion.solve import Solution, solve
+from distqcd.gauge.temporal import temporal_gauge
+from distqcd.inversion.batches import Solution
+from distqcd.inversion.shifted import solve_shifted
+from distqcd.inversion.solve import solve, solve_each
 from distqcd.io.reading import load
 from distqcd.io.writing import save
 from distqcd.measure.effective_mass import effective_mass, plateau_mass
 from distqcd.measure.mesons import MESONS, meson, mesons
 from distqcd.measure.sources import gaussian_source, point_source
+from distqcd.measure.two_color import two_color_observables
 
 __version__ = "0.1.0"
 __all__ = [
     "GAMMA",
     "GAMMA5",
+    "HISQ",
     "MESONS",
+    "Asqtad",
     "Clover",
     "ConvergenceError",
     "DistqcdError",
     "EvenOdd",
     "GaugeField",
+    "Gorkov",
     "InputError",
     "Lattice",
+    "Normal",
     "QuarkField",
     "SetupError",
     "Solution",
+    "Staggered",
+    "TwistedDoublet",
+    "TwistedMass",
     "Wilson",
     "effective_mass",
     "gaussian_source",
@@ -45,6 +60,10 @@ __all__ = [
     "print",
     "save",
     "solve",
+    "solve_each",
+    "solve_shifted",
+    "temporal_gauge",
+    "two_color_observables",
 ]
 
 install_exception_hook()

@@ -78,12 +78,16 @@ def with_boundary(links, boundary):
     return phased
 
 
-def hop(links, psi, boundary):
+def hop(links, psi, boundary, chemical_potential=0):
     links, total = with_boundary(links, boundary), 0
     for mu in range(4):
-        u = links[:, :, :, :, mu]
-        total = total + (np.eye(4) - GAMMA[mu]) @ colour_times(u, shift(psi, mu))
-        total = total + (np.eye(4) + GAMMA[mu]) @ shift(colour_times(dagger(u), psi), mu, -1)
+        u, fugacity = links[:, :, :, :, mu], np.exp(chemical_potential * (mu == 3))
+        forward, backward = (
+            colour_times(u, shift(psi, mu)),
+            shift(colour_times(dagger(u), psi), mu, -1),
+        )
+        total = total + (np.eye(4) - GAMMA[mu]) @ forward * fugacity
+        total = total + (np.eye(4) + GAMMA[mu]) @ backward / fugacity
     return total
 
 
@@ -144,3 +148,84 @@ def spatial_laplacian(links, psi):
             total + colour_times(u, shift(psi, mu)) + shift(colour_times(dagger(u), psi), mu, -1)
         )
     return total
+
+
+def twisted(links, psi, kappa, mu, epsilon=None, csw=0, **boundary):
+    flavours = 1 if epsilon is None else np.array([1, -1])[:, None, None]
+    result = clover(links, psi, kappa, csw, **boundary) + 2j * kappa * mu * flavours * (
+        GAMMA5 @ psi
+    )
+    return result if epsilon is None else result - 2 * kappa * epsilon * psi[..., ::-1, :, :]
+
+
+def gorkov(links, psi, kappa, chemical_potential, diquark, csw=0, boundary=ANTIPERIODIC):
+    blocks = []
+    for block, sign in enumerate((1, -1)):
+        own, other = psi[..., block, :, :], psi[..., 1 - block, :, :]
+        hopped = hop(links, own, boundary, sign * chemical_potential)
+        local = site_times(clover_term(links, kappa, csw), own)
+        blocks.append(local - kappa * hopped + sign * kappa * diquark * (GAMMA5 @ other))
+    return np.stack(blocks, axis=4)
+
+
+def with_staggered_phases(links, boundary=ANTIPERIODIC):
+    t, z, y, x = np.indices(links.shape[:4])
+    eta = (-1) ** np.stack([t, t + x, t + x + y, 0 * z], axis=4)
+    return with_boundary(links, boundary) * eta[..., None, None]
+
+
+def smeared(links, one, three, five, seven, lepage):
+    """Every path written out, for links without phases."""
+    fat = one * links
+    for mu in range(4):
+        sides = [(nu, sign) for nu in range(4) if nu != mu for sign in (1, -1)]
+        ways_out = [(lepage, [side, side]) for side in sides]
+        for length, weight in enumerate((three, five, seven), 1):
+            ways = itertools.permutations(sides, length)
+            ways_out += [(weight, way) for way in ways if len({nu for nu, _ in way}) == length]
+        for weight, way in ways_out:
+            back = [(nu, -sign) for nu, sign in reversed(way)]
+            fat[:, :, :, :, mu] += weight * path(links, [*way, (mu, 1), *back])
+    return fat
+
+
+def three_links(links):
+    return np.stack([path(links, [(mu, 1)] * 3) for mu in range(4)], axis=4)
+
+
+def unitary_part(matrices):
+    left, _, right = np.linalg.svd(matrices)
+    return left @ right
+
+
+def staggered(fat, v, mass, thin=None, naik=0, boundary=ANTIPERIODIC):
+    terms = [(with_staggered_phases(fat, boundary), 1)]
+    if naik:
+        terms.append((naik * three_links(with_staggered_phases(thin, boundary)), 3))
+    total = 2 * mass * v
+    for (links, steps), mu in itertools.product(terms, range(4)):
+        u = links[:, :, :, :, mu]
+        total = (
+            total
+            + colour_times(u, shift(v, mu, steps))
+            - shift(colour_times(dagger(u), v), mu, -steps)
+        )
+    return total
+
+
+def asqtad(links, v, mass, u0, **boundary):
+    fat = smeared(links, 5 / 8, u0**-2 / 16, u0**-4 / 64, u0**-6 / 384, -(u0**-4) / 16)
+    return staggered(fat, v, mass, links, -(u0**-2) / 24, **boundary)
+
+
+def hisq(links, v, mass, naik_epsilon, **boundary):
+    w = unitary_part(smeared(links, 1 / 8, 1 / 16, 1 / 64, 1 / 384, 0))
+    fat = smeared(w, 1 + naik_epsilon / 8, 1 / 16, 1 / 64, 1 / 384, -1 / 8)
+    return staggered(fat, v, mass, w, -(1 + naik_epsilon) / 24, **boundary)
+
+
+def reunitarised(links):
+    first = links[..., 0, :] / np.linalg.norm(links[..., 0, :], axis=-1, keepdims=True)
+    second = links[..., 1, :] - first * (first.conj() * links[..., 1, :]).sum(-1, keepdims=True)
+    second /= np.linalg.norm(second, axis=-1, keepdims=True)
+    return np.stack([first, second, np.cross(first, second).conj()], axis=-2)

@@ -3,7 +3,8 @@ import os
 
 import numpy as np
 import pytest
-from support import assert_refused, distqcd, run
+from operators import QUARKS
+from support import assert_refused, distqcd, random_field, run
 
 import distqcd as dq
 from distqcd.comm.library import is_cuda_aware
@@ -134,3 +135,35 @@ print("result")
     assert result.stdout == "result\n"
     assert result.stderr.startswith("working")
     assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("action", ["asqtad", "hisq"])
+def test_several_masses_give_milcs_staggered_pions(data, action):
+    milc = json.loads((data / f"measurements/{action}_pion_milc_4448.json").read_text())
+    job = "--action", action, "--mass", "0.05,0.02", "--boundary", "periodic", "--json"
+    report = output(distqcd("spectrum", data / "gauge" / milc["gauge"], *job, ranks=2))
+    assert [each["parameters"] for each in report["averages"]] == [{"mass": 0.05}, {"mass": 0.02}]
+    for each in report["configurations"]:
+        expected = np.array(milc["upstream"][f"pion_m{each['parameters']['mass']}"]) * 4096
+        # MILC reunitarises the links first, which moves the pion by a few in a million.
+        assert each["correlators"]["pion"] == pytest.approx(expected, rel=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("action", "kind", "parameters"),
+    [
+        ("wilson", "wilson", "--kappa 0.12"),
+        ("twisted-mass", "twisted", "--kappa 0.12 --mu 0.3"),
+        ("twisted-doublet", "doublet", "--kappa 0.12 --mu 0.3 --epsilon 0.2"),
+        ("staggered", "staggered", "--mass 0.4"),
+        ("gorkov", "gorkov", "--kappa 0.12 --chemical-potential 0.4 --diquark 0.3"),
+    ],
+)
+def test_every_action_reaches_spectrum(tmp_path, action, kind, parameters):
+    M = QUARKS[kind].make(random_field(colors=QUARKS[kind].colors)[1])
+    dq.save(M.links, tmp_path / "cfg")
+    job = "spectrum", tmp_path / "cfg", "--action", action, *parameters.split()
+    (configuration,) = output(distqcd(*job, "--json"))["configurations"]
+    squares = abs(np.moveaxis(dq.solve(M, dq.point_source(M)).to_numpy(), 1, 0)) ** 2
+    assert configuration["correlators"]["pion"] == pytest.approx(squares.reshape(2, -1).sum(1))
+    assert ("qq: " in distqcd(*job).stdout) == (action == "gorkov")

@@ -26,6 +26,10 @@ def test_a_covering_set_of_kernels_compiles_with_nvrtc(monkeypatch, tmp_path):
         dq.heatbath(U, 9.0, seed=1, sweep=0, overrelaxation=1)
         M = quarks.make(U)
         M.apply(dq.gaussian_source(M, seed=1), "half")
+        if name == "hisq":
+            dq.mesons(next(dq.solve_each([M, quarks.make(U, mass=1)], dq.point_source(M))))
+            M.long_links()
+            quarks.make(dq.temporal_gauge(U)(U)) @ dq.point_source(M)
         if name == "clover":
             dq.mesons(dq.solve(M, dq.point_source(M)))
             dq.solve(M, dq.point_source(M), method="cg")

@@ -34,6 +34,10 @@ def test_bad_input_is_reported_once(arguments, ranks, environment, cause):
     [
         ("--action wilson --kappa 0.1 --csw 1", "--csw is no parameter of the action wilson"),
         ("--action clover --kappa 0.1", "needs --csw"),
+        ("--action hisq --mass 0.1 --u0 0.9", "--u0 is no parameter of the action hisq"),
+        ("--action hisq --mass 0.1,0.2,0.3 --naik-epsilon 0,1", "one value or 3"),
+        ("--action gorkov --kappa 0.1 --chemical-potential 0 --diquark 1", "needs two colours"),
+        ("--action twisted-doublet --kappa 0.125 --mu 0 --epsilon 4", "singular"),
         ("--action wilson --kappa 0.1 --plot x.doc", "must end in .png"),
         ("--action wilson --kappa 0.1 --tolerance 0", "tolerance must be"),
         ("--action wilson --kappa 0.1 --max-iterations 2", "did not converge"),

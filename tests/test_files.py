@@ -43,7 +43,7 @@ def test_other_codes_files(data, file):
     [
         ("cl2qcd_wrong_checksum.ildg", "checksum 0a3b09c8 d7a6d9a1, but it stores 46b62a47"),
         ("qio_index_pattern_8444.scidac", "from unitary"),
-        ("nissa_no_format_4448.ildg", "extents are unknown"),
+        ("nissa_no_format_4448.ildg", "--lattice"),
         ("ddalphaamg_4444.bin", "no ILDG, SciDAC, NERSC or MILC file"),
         ("absent", "No such file"),
         (".", "not a regular file"),
@@ -144,3 +144,37 @@ def test_a_later_format_version_is_refused(shared_folder, monkeypatch):
         dq.save(random_field()[1], shared_folder / "cfg.ildg")
     with pytest.raises(dq.InputError, match="newer distqcd"):
         dq.load(shared_folder / "cfg.ildg")
+
+
+@pytest.mark.parametrize(
+    "file", ["nissa_no_format_4448.ildg", "julia_su2_4444.ildg", "julia_su3_4422.ildg"]
+)
+def test_files_without_extents(data, file):
+    manifest = json.loads((data / "gauge/manifest.json").read_text())["files"]
+    (facts,) = (entry for entry in manifest if entry["file"] == file)
+    U = dq.load(data / "gauge" / file, facts["dims"], comm=FILE_COMM)
+    assert U.plaquette() == pytest.approx(facts["plaquette"]["total"], abs=1e-13)
+
+
+def test_su2hmc_files_are_written_as_su2hmc_writes_them(data, shared_folder):
+    original = data / "operators/config.b190k1680mu0500j200s04t04.000250"
+    folder = shared_folder / str(COMM.rank * (FILE_COMM.size == 1))
+    folder.mkdir(exist_ok=True)
+    U = dq.load(original, comm=FILE_COMM)
+    dq.save(U, folder / original.name, format="su2hmc")
+    assert (folder / original.name).read_bytes()[:-8] == original.read_bytes()[:-8]
+    with pytest.raises(dq.InputError, match="other extents"):
+        dq.save(U, folder / "config.s08t04.1", format="su2hmc")
+
+
+@pytest.mark.parametrize("grid", GRIDS, ids=name)
+def test_su2hmc_files_on_any_lattice(shared_folder, grid):
+    links, U = random_field(SOME_LANES, grid, colors=2)
+    dq.save(U, shared_folder / "config", format="su2hmc")
+    assert abs(dq.load(shared_folder / "config", U.lattice.shape).to_numpy() - links).max() < 1e-15
+    with pytest.raises(dq.InputError, match="--lattice"):
+        dq.load(shared_folder / "config")
+    with pytest.raises(dq.InputError, match="not 2x2x2x6"):
+        dq.load(shared_folder / "config", "2x2x2x6")
+    with pytest.raises(dq.InputError, match="two colours"):
+        dq.save(random_field()[1], shared_folder / "three", format="su2hmc")

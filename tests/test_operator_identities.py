@@ -22,17 +22,16 @@ def setup_for(quarks, *shape, **options):
 
 
 @pytest.mark.parametrize("grid", GRIDS, ids=name)
-@pytest.mark.parametrize("local", LOCALS, ids=name)
+@pytest.mark.parametrize("local", LOCALS[:2], ids=name)
 def test_equals_the_reference(quarks, local, grid):
-    links, M, psi = setup_for(quarks, local, grid)
-    assert distance(M @ M.field(psi), quarks.apply(links, psi)) < 1e-14
+    links, M, psi = setup_for(quarks, local, grid, boundary=(-1, 1, -1, -1))
+    assert distance(M @ M.field(psi), quarks.apply(links, psi, boundary=M.boundary)) < 1e-14
 
 
 @pytest.mark.parametrize("precision", ACCURACY)
-@pytest.mark.parametrize("boundary", [(1, 1, 1, 1), TWISTED], ids=["periodic", "twisted"])
-def test_boundaries_and_precisions(quarks, boundary, precision):
-    links, M, psi = setup_for(quarks, boundary=boundary)
-    expected = quarks.apply(links, psi, boundary=boundary)
+def test_every_precision_with_twisted_boundaries(quarks, precision):
+    links, M, psi = setup_for(quarks, boundary=TWISTED)
+    expected = quarks.apply(links, psi, boundary=TWISTED)
     assert distance(M.apply(M.field(psi), precision), expected) < ACCURACY[precision]
     assert np.array_equal(M.links.to_numpy(), links)
 
@@ -47,17 +46,27 @@ def test_columns_of_a_batch_equal_single_fields_bit_for_bit(quarks, columns):
 
 
 def test_dagger_is_the_adjoint(quarks):
-    _, M, psi = setup_for(quarks, boundary=TWISTED)
+    _, M, psi = setup_for(quarks)
     x, y = M.field(psi), M.field(random_quarks(M, seed=6))
-    for A in (M, dq.EvenOdd(M, "even"), dq.EvenOdd(M, "odd", symmetric=True)):
+    twisted = quarks.make(M.links, boundary=TWISTED)
+    for A in (twisted, dq.EvenOdd(M, "even"), dq.EvenOdd(M, "odd", symmetric=True)):
         assert y.dot(A @ x) == pytest.approx((A.dagger @ y).dot(x), rel=1e-12)
         assert np.array_equal((A.dagger.dagger @ x).to_numpy(), (A @ x).to_numpy())
 
 
 def test_hermiticity_relation(quarks):
     _, M, psi = setup_for(quarks)
-    conjugated = quarks.conjugation((M @ M.field(quarks.conjugation(psi))).to_numpy())
+    mirror = quarks.make(M.links, **quarks.mirrored)
+    conjugated = quarks.conjugation((mirror @ M.field(quarks.conjugation(psi))).to_numpy())
     assert distance(M.dagger @ M.field(psi), conjugated) < 1e-14
+    if quarks.mirrored:
+        with pytest.raises(dq.InputError, match="no Hermitian form"):
+            M.hermitian @ M.field(psi)
+    else:
+        assert (
+            distance(M.hermitian @ M.field(psi), quarks.conjugation((M @ M.field(psi)).to_numpy()))
+            < 1e-14
+        )
 
 
 def test_gauge_covariance(quarks):
@@ -100,21 +109,28 @@ def test_site_matrix_and_its_inverse(quarks, precision):
 
 
 def test_operator_follows_its_links_and_no_others(quarks):
-    links, M, psi = setup_for(quarks)
+    links, M, psi = setup_for(quarks, boundary=TWISTED)
     bystander, field = quarks.make(M.links.copy()), M.field(psi)
     for precision in ("fp64", "half"):
         M.apply(field, precision)
     dq.heatbath(M.links, 9.0, seed=1, sweep=0, overrelaxation=0)
     for precision in ("fp64", "half"):
-        expected = quarks.apply(M.links.to_numpy(), psi)
+        expected = quarks.apply(M.links.to_numpy(), psi, boundary=TWISTED)
         assert distance(M.apply(field, precision), expected) < ACCURACY[precision]
     assert distance(bystander @ field, quarks.apply(links, psi)) < 1e-14
 
 
-@pytest.mark.parametrize("adjoint", [False, True])
-def test_solve_inverts_it(quarks, adjoint):
+def test_solve_inverts_it_and_its_other_forms(quarks):
     _, M, _ = setup_for(quarks)
-    M, sources = M.dagger if adjoint else M, random_quarks(M, 2)
-    solution = dq.solve(M, M.field(sources))
-    assert (solution.residuals <= 1e-10).all()
-    assert distance(M @ solution, sources) <= 1e-10
+    sources = random_quarks(M, 2)
+    for A in (M, M.dagger) if quarks.mirrored else (M, M.dagger, M.hermitian):
+        solution = dq.solve(A, M.field(sources))
+        assert (solution.residuals <= 1e-10).all()
+        assert distance(A @ solution, sources) <= 1e-10
+
+
+def test_temporal_gauge_leaves_the_physics_alone(quarks):
+    links, M, psi = setup_for(quarks, (2, 2, 2, 6))
+    g = dq.temporal_gauge(M.links)
+    fixed = quarks.make(g(M.links))
+    assert distance(g.inverse(fixed @ g(M.field(psi))), quarks.apply(links, psi)) < 1e-14

@@ -1,4 +1,3 @@
-import importlib
 import json
 
 import numpy as np
@@ -19,10 +18,11 @@ from support import (
 )
 
 import distqcd as dq
-from distqcd.inversion import refinement
+from distqcd.fields.precision import Precision
+from distqcd.inversion import batches
+from distqcd.inversion.even_odd_refinement import EvenOddRefinement
 
 pytestmark = pytest.mark.mpi
-solve_module = importlib.import_module("distqcd.inversion.solve")
 
 
 def clover(local=NO_LANES, grid=GRID, kappa=0.13, **options):
@@ -74,7 +74,7 @@ def test_a_column_does_not_depend_on_its_batch(monkeypatch):
     _, M = clover()
     sources = M.field(np.concatenate([random_quarks(M, 3), dq.point_source(M).to_numpy()[:2]]))
     together = dq.solve(M, sources)
-    monkeypatch.setattr(solve_module, "_WIDEST_BATCH", 2)
+    monkeypatch.setattr(batches, "WIDEST_BATCH", 2)
     apart = dq.solve(M, sources)
     assert np.array_equal(together.to_numpy(), apart.to_numpy())
     assert np.array_equal(together.iterations, apart.iterations)
@@ -82,16 +82,16 @@ def test_a_column_does_not_depend_on_its_batch(monkeypatch):
 
 def test_batches_are_cut_to_fit_the_memory(monkeypatch):
     _, M = clover()
-    sources, widths, start = dq.point_source(M), [], refinement.Refinement.__init__
+    sources, widths, start = dq.point_source(M), [], EvenOddRefinement.__init__
     expected = dq.solve(M, sources).to_numpy()
     room = 70 * M.lattice.bytes_per_parity(M.record) * M.lattice.placement.sharing
     monkeypatch.setattr(M.lattice.device, "free_bytes", lambda: room)
 
-    def recording(self, operator, source, *rest):
+    def recording(self, operator, source, *rest, **options):
         widths.append(source.columns)
-        start(self, operator, source, *rest)
+        start(self, operator, source, *rest, **options)
 
-    monkeypatch.setattr(refinement.Refinement, "__init__", recording)
+    monkeypatch.setattr(EvenOddRefinement, "__init__", recording)
     assert np.array_equal(dq.solve(M, sources).to_numpy(), expected)
     assert widths == [4, 4, 4]
 
@@ -108,7 +108,7 @@ def test_method_changes_where_bicgstab_cannot_converge():
 def test_precision_rises_when_fp16_overflows():
     links, M = clover()
     M = dq.Clover(M.links, kappa=0.1, csw=1.2)
-    blocks = M.site_matrix(0, solve_module.Precision.HALF, inverse=True).blocks
+    blocks = M.site_matrix(0, Precision.HALF, inverse=True).blocks
     blocks.data.fill(np.inf)
     psi = random_quarks(M)
     x = dq.solve(M, M.field(psi))
@@ -155,3 +155,14 @@ def test_milc_pion(data):
     )
     S = dq.solve(M, dq.point_source(M))
     assert dq.meson(S, "pion") == pytest.approx(milc["upstream"]["pion"], rel=1e-6)
+
+
+def test_a_guess_saves_work_and_cannot_spoil_the_answer():
+    links, M = clover()
+    psi = random_quarks(M, 3) * np.reshape([1, 1, 0], (3, *[1] * 6))
+    exact = dq.solve(M, M.field(psi))
+    guess = exact + M.field(random_quarks(M, 3, seed=2)) * [0, 1e-6, 1]
+    x = dq.solve(M, M.field(psi), guess=guess)
+    assert x.iterations[0] == 0 < x.iterations[1] < exact.iterations[1]
+    assert true_residual(links, M, x[1].to_numpy(), psi[1]) <= 1e-10
+    assert not x[2].to_numpy().any()

@@ -59,7 +59,7 @@ def test_full_and_compressed_links_with_phases(compress, precision):
     boundary = 1j, 1, -1, np.exp(0.7j)
     M = dq.Wilson(U, kappa=0.13, boundary=boundary, compress=compress)
     psi = random_quarks(M)
-    assert M.hop(0, Precision(precision), 1.0).links.record.shape == (8, 3 - compress, 3)
+    assert M.hop(0, Precision(precision), 1.0).links.array.record.shape == (8, 9 - 3 * compress)
     expected = reference.clover(links, psi, 0.13, boundary=boundary)
     assert distance(M.apply(M.field(psi), precision), expected) < ACCURACY[precision]
 
@@ -82,9 +82,9 @@ def test_log_determinant(csw):
     links, U = random_field()
     logarithms = np.linalg.slogdet(reference.clover_term(links, 0.13, csw))[1]
     M = dq.Clover(U, kappa=0.13, csw=csw)
-    assert M.clover_log_determinant() == pytest.approx(logarithms.sum(), rel=1e-11)
+    assert M.site_log_determinant() == pytest.approx(logarithms.sum(), rel=1e-11)
     odd = logarithms[reference.odd_sites(logarithms)].sum()
-    assert M.clover_log_determinant("odd") == pytest.approx(odd, rel=1e-11)
+    assert M.site_log_determinant("odd") == pytest.approx(odd, rel=1e-11)
 
 
 @pytest.mark.parametrize(
@@ -107,5 +107,5 @@ def test_generated_links_are_unitary_enough_to_compress():
     U = dq.GaugeField.random(extents((8, 8, 8, 8), GRID), seed=1)
     M = dq.Wilson(U, kappa=0.1)
     for sweep in range(2):
-        assert M.hop(0, Precision.DOUBLE, 1.0).links.record.shape == (8, 2, 3)
+        assert M.hop(0, Precision.DOUBLE, 1.0).links.array.record.shape == (8, 6)
         dq.heatbath(U, 6.0, seed=1, sweep=sweep)

@@ -7,10 +7,13 @@ import fnmatch
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from distqcd.bench.measurements import Bench, MakeOperator, Result, hop, propagator, sweep
+from distqcd.bench.measurements import Bench, Result, fatten, hop, propagator, sweep
 from distqcd.comm.placement import Placement
+from distqcd.dirac.gorkov import Gorkov
+from distqcd.dirac.staggered import HISQ, Asqtad, Staggered
+from distqcd.dirac.twisted import TwistedDoublet, TwistedMass
 from distqcd.dirac.wilson import Clover, Wilson
 from distqcd.errors import InputError
 from distqcd.fields.precision import Precision
@@ -23,14 +26,40 @@ class Case(NamedTuple):
     measure: Callable[[Bench, str], Result]
 
 
-def _clover(kappa: float) -> MakeOperator:
-    return partial(Clover, kappa=kappa, csw=1.769)
-
-
+_DOUBLET = partial(TwistedDoublet, kappa=0.1342, mu=0.05, epsilon=0.03)
+_GORKOV = partial(Gorkov, kappa=0.168, chemical_potential=0.5, diquark=0.04)
+_CLOVER = partial(Clover, kappa=0.1342, csw=1.769)
 # With the conventional count of floating-point operations per site.
 _HOPS = {
     "wilson": partial(hop, make=partial(Wilson, kappa=0.12), flops=1320),
     "clover": partial(hop, make=partial(Clover, kappa=0.12, csw=1.0), flops=1824),
+    "doublet": partial(hop, make=_DOUBLET, flops=2880),
+    "hisq": partial(hop, make=partial(HISQ, mass=0.5), flops=1146),
+}
+_FP32_HOPS = {
+    "su2": partial(hop, make=partial(Wilson, kappa=0.12), flops=624, colors=2),
+    "gorkov": partial(hop, make=_GORKOV, flops=1344, colors=2),
+    "temporal": partial(hop, make=partial(Wilson, kappa=0.12), flops=1320, temporal=True),
+}
+_MEDIUM = "24x24x24x48"
+_SOLVES: dict[str, tuple[str, dict[str, Any]]] = {
+    "clover-24x48": (_MEDIUM, {"make": _CLOVER}),
+    "clover-24x48-light": (_MEDIUM, {"make": partial(_CLOVER, kappa=0.1348)}),
+    "clover-24x48-single": (_MEDIUM, {"make": _CLOVER, "columns": 1}),
+    "clover-32x64": ("32x32x32x64", {"make": _CLOVER}),
+    "clover-8": (_SMALL, {"make": _CLOVER}),
+    "clover-8-single": (_SMALL, {"make": _CLOVER, "columns": 1}),
+}
+# On one field each.
+_OTHER_SOLVES: dict[str, dict[str, Any]] = {
+    "wilson": {"make": partial(Wilson, kappa=0.155)},
+    "twisted": {"make": partial(TwistedMass, kappa=0.157, mu=0.02)},
+    "twisted-clover": {"make": partial(TwistedMass, kappa=0.1352, mu=0.02, csw=1.769)},
+    "doublet": {"make": partial(_DOUBLET, kappa=0.157)},
+    "staggered": {"make": partial(Staggered, mass=0.01)},
+    "asqtad": {"make": partial(Asqtad, mass=0.01, u0=0.878)},
+    "hisq": {"make": partial(HISQ, mass=0.01)},
+    "gorkov": {"make": partial(_GORKOV, kappa=0.14, chemical_potential=0.2), "colors": 2},
 }
 
 
@@ -42,22 +71,20 @@ def _halo(transport: str, columns: int) -> Case:
 
 
 def _cases() -> Iterator[tuple[str, Case]]:
-    for (name, measure), columns, precision in itertools.product(_HOPS.items(), (1, 12), Precision):
-        case = Case(_LARGE, partial(measure, precision=precision, columns=columns))
-        yield f"hop-{name}-{precision.value}-{columns}", case
-    for name, lattice, kappa, columns_solved in (
-        ("24x48", "24x24x24x48", 0.1342, None),
-        ("24x48-light", "24x24x24x48", 0.1348, None),
-        ("24x48-single", "24x24x24x48", 0.1342, 1),
-        ("32x64", "32x32x32x64", 0.1342, None),
-        ("8", _SMALL, 0.1342, None),
-        ("8-single", _SMALL, 0.1342, 1),
-    ):
-        solve = partial(propagator, make=_clover(kappa), columns=columns_solved)
-        yield f"solve-clover-{name}", Case(lattice, solve)
+    for name, measure in (_HOPS | _FP32_HOPS).items():
+        precisions = list(Precision) if name in _HOPS else [Precision.SINGLE]
+        for columns, precision in itertools.product((1, 12), precisions):
+            case = Case(_LARGE, partial(measure, precision=precision, columns=columns))
+            yield f"hop-{name}-{precision.value}-{columns}", case
+    for name, (lattice, options) in _SOLVES.items():
+        yield f"solve-{name}", Case(lattice, partial(propagator, seeds=(1, 2, 3), **options))
+    for name, options in _OTHER_SOLVES.items():
+        yield f"solve-{name}-24x48", Case(_MEDIUM, partial(propagator, seeds=(1,), **options))
     yield "halo-staged-32", _halo("staged", 1)
     yield "halo-mpi-32", _halo("mpi", 1)
     yield "halo-mpi-32-12", _halo("mpi", 12)
+    yield "fatten-asqtad", Case(_LARGE, partial(fatten, make=partial(Asqtad, mass=0.1, u0=0.878)))
+    yield "fatten-hisq", Case(_LARGE, partial(fatten, make=partial(HISQ, mass=0.1)))
     yield "sweep-heatbath", Case(_LARGE, partial(sweep, reflecting=False))
     yield "sweep-overrelax", Case(_LARGE, partial(sweep, reflecting=True))
 
@@ -83,5 +110,5 @@ def default_cases(placement: Placement) -> dict[str, Case]:
     return {
         name: case._replace(lattice=_SMALL)
         for name, case in CASES.items()
-        if case.lattice == _SMALL or name.startswith(("hop-", "sweep-"))
+        if case.lattice == _SMALL or name.startswith(("hop-wilson", "hop-clover", "sweep-"))
     }

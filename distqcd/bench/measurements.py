@@ -11,6 +11,7 @@ from typing import Any
 from distqcd.bench.timing import elapsed, median_seconds
 from distqcd.comm.console import progress
 from distqcd.dirac.operator import DiracOperator
+from distqcd.dirac.staggered import Staggered
 from distqcd.fields.blas import converted
 from distqcd.fields.layout import EVEN, ODD
 from distqcd.fields.linear import Sink, Store
@@ -19,13 +20,14 @@ from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.heatbath import heatbath, overrelax
+from distqcd.gauge.temporal import temporal_gauge
 from distqcd.inversion.solve import solve
 from distqcd.kernels.arguments import arrays_in
 from distqcd.measure.sources import gaussian_source, point_source
 
 Result = dict[str, Any]
 MakeOperator = Callable[[GaugeField], DiracOperator]
-_BETA, _SWEEPS, _SEEDS = 6.0, 300, (1, 2, 3)
+_BETA, _SWEEPS = {3: 6.0, 2: 2.4}, 300
 
 
 @dataclass
@@ -34,22 +36,23 @@ class Bench:
 
     placement: dict[str, Any]
     bytes_per_second: float
-    _ensemble: dict[tuple[str, int], GaugeField] = field(default_factory=dict)
+    _ensemble: dict[tuple[str, int, int], GaugeField] = field(default_factory=dict)
 
-    def hot_field(self, lattice: str, **placement: Any) -> GaugeField:
-        return GaugeField.random(lattice, seed=1, **{**self.placement, **placement})
+    def generated_field(
+        self, lattice: str, sweeps: int, colors: int = 3, seed: int = 1, **placement: Any
+    ) -> GaugeField:
+        links = GaugeField.random(lattice, colors, seed=seed, **{**self.placement, **placement})
+        with progress(sweeps, f"generating field {seed}") as bar:
+            for sweep in range(sweeps):
+                heatbath(links, _BETA[colors], seed=seed, sweep=sweep)
+                bar.update()
+        return links
 
-    def quenched_field(self, lattice: str, seed: int) -> GaugeField:
+    def quenched_field(self, lattice: str, colors: int, seed: int) -> GaugeField:
         self._ensemble = {key: kept for key, kept in self._ensemble.items() if key[0] == lattice}
-        if (lattice, seed) not in self._ensemble:
-            links = self._ensemble[lattice, seed] = GaugeField.random(
-                lattice, seed=seed, **self.placement
-            )
-            with progress(_SWEEPS, f"generating field {seed}") as bar:
-                for sweep in range(_SWEEPS):
-                    heatbath(links, _BETA, seed=seed, sweep=sweep)
-                    bar.update()
-        return self._ensemble[lattice, seed].copy()
+        if (key := (lattice, colors, seed)) not in self._ensemble:
+            self._ensemble[key] = self.generated_field(lattice, _SWEEPS, colors, seed)
+        return self._ensemble[key].copy()
 
 
 def hop(
@@ -60,10 +63,12 @@ def hop(
     flops: int,
     precision: Precision,
     columns: int,
+    temporal: bool = False,
     **placement: Any,
 ) -> Result:
     """T^-1 H from the odd sites to the even ones, per column."""
-    operator = make(bench.hot_field(lattice, **placement))
+    links = bench.generated_field(lattice, 0, **placement)
+    operator = make(temporal_gauge(links)(links) if temporal else links)
     noise, sites = gaussian_source(operator, seed=1, columns=columns), operator.lattice
 
     def bind(parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
@@ -108,10 +113,18 @@ def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Re
 
 
 def propagator(
-    bench: Bench, lattice: str, *, make: MakeOperator, columns: int | None = None
+    bench: Bench,
+    lattice: str,
+    *,
+    make: MakeOperator,
+    seeds: tuple[int, ...],
+    columns: int | None = None,
+    colors: int = 3,
 ) -> Result:
-    """`solve` with its defaults, from a point, on three quenched fields."""
-    runs = [_one_solve(bench.quenched_field(lattice, seed), make, columns) for seed in _SEEDS]
+    """`solve` with its defaults, from a point, on a quenched field for each seed."""
+    runs = [
+        _one_solve(bench.quenched_field(lattice, colors, seed), make, columns) for seed in seeds
+    ]
     return {
         **{
             key: fmean(run[key] for run in runs)
@@ -122,10 +135,20 @@ def propagator(
     }
 
 
+def fatten(bench: Bench, lattice: str, *, make: Callable[[GaugeField], Staggered]) -> Result:
+    """Fat and long links, from scratch."""
+    operator = make(bench.generated_field(lattice, 10))
+
+    def build() -> None:
+        operator.links.version += 1
+        operator.fat_links()
+        operator.long_links()
+
+    return {"seconds": median_seconds(operator.lattice.placement, build)}
+
+
 def sweep(bench: Bench, lattice: str, *, reflecting: bool) -> Result:
-    links = bench.hot_field(lattice)
-    for number in range(10):
-        heatbath(links, _BETA, seed=1, sweep=number)
-    update = partial(heatbath, links, _BETA, seed=1, sweep=10, overrelaxation=0)
+    links = bench.generated_field(lattice, 10)
+    update = partial(heatbath, links, _BETA[3], seed=1, sweep=10, overrelaxation=0)
     call = partial(overrelax, links) if reflecting else update
     return {"seconds": median_seconds(links.lattice.placement, call)}

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from distqcd.cli.options import PATH, common_options
+from distqcd.cli.options import PATH, common_options, lattice_option
 from distqcd.cli.output import print_json
 from distqcd.comm import console
 from distqcd.comm.grid import show
@@ -18,10 +18,11 @@ from distqcd.io.reading import load_with_header, read_provenance
 
 @click.command()
 @click.argument("file", type=PATH)
+@lattice_option
 @common_options
-def info(file: Path, placement: dict[str, Any], as_json: bool) -> None:
+def info(file: Path, lattice: str | None, placement: dict[str, Any], as_json: bool) -> None:
     """Read and verify a gauge file, and describe it."""
-    links, header = load_with_header(file, **placement)
+    links, header = load_with_header(file, lattice, **placement)
     plaquettes = links.plaquettes()
     facts = {
         "file": str(file),

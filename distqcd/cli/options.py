@@ -18,6 +18,11 @@ Command = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
 
 
+lattice_option = click.option(
+    "--lattice", metavar="XxYxZxT", help="The extents, for files that do not state them."
+)
+
+
 def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 

@@ -3,73 +3,87 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
-from distqcd.cli.actions import ACTIONS, operator_factory
-from distqcd.cli.options import PATH, choice, common_options
-from distqcd.cli.output import print_json, print_table
+from distqcd.cli.actions import ACTIONS, Parameters, action_options, describe, parameter_sets
+from distqcd.cli.options import PATH, choice, common_options, lattice_option
+from distqcd.cli.output import print_json
 from distqcd.cli.plots import plot_effective_masses, require_plot_path
+from distqcd.cli.spectrum_report import Configuration, Spectrum
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.grid import show
+from distqcd.dirac.boundary import boundary_phases
+from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.operator import DiracOperator
 from distqcd.errors import ConvergenceError, DistqcdError, InputError
 from distqcd.fields.precision import PRECISION_NAMES
 from distqcd.gauge.field import GaugeField
-from distqcd.inversion.solve import MAX_ITERATIONS, TOLERANCE, check_tolerance, solve
-from distqcd.inversion.strategy import METHODS
+from distqcd.inversion.solve import solve_each
+from distqcd.inversion.strategy import MAX_ITERATIONS, METHODS, TOLERANCE, Settings, Strategy
 from distqcd.io.reading import load
-from distqcd.measure.effective_mass import (
-    Estimate,
-    effective_mass,
-    jackknife,
-    plateau,
-    plateau_mass,
-)
+from distqcd.measure.effective_mass import effective_mass
 from distqcd.measure.mesons import mesons
-from distqcd.measure.sources import point_source
+from distqcd.measure.sources import gaussian_source, point_source
+from distqcd.measure.two_color import two_color_observables
 
-Configuration = dict[str, Any]
-_MESONS_PER_TABLE = 6
+_NOISE_VECTORS = 8
 
 
-def _measure(operator: DiracOperator, solver: dict[str, Any]) -> Configuration:
-    solution = solve(operator, point_source(operator), **solver)
-    correlators = mesons(solution)
-    return {
-        "lattice": operator.lattice.shape,
-        "plaquette": operator.links.plaquette(),
-        "correlators": correlators,
-        "effective_masses": {name: effective_mass(each) for name, each in correlators.items()},
-        "iterations": solution.iterations.max(),
-        "residual": solution.residuals.max(),
-        "seconds": solution.seconds,
-    }
+def _measure(
+    make: Callable[..., DiracOperator],
+    quarks: list[Parameters],
+    settings: Settings,
+    noise: tuple[int, int],
+    links: GaugeField,
+    number: int,
+) -> list[Configuration]:
+    operators, results = [make(links, **parameters) for parameters in quarks], []
+    solutions = solve_each(operators, point_source(operators[0]), **settings)
+    for parameters, operator in zip(quarks, operators, strict=True):
+        solution = next(solutions)
+        correlators = mesons(solution)
+        result = {
+            "parameters": parameters,
+            "lattice": links.lattice.shape,
+            "plaquette": links.plaquette(),
+            "correlators": correlators,
+            "effective_masses": {name: effective_mass(each) for name, each in correlators.items()},
+            "iterations": solution.iterations.max(),
+            "residual": solution.residuals.max(),
+            "seconds": solution.seconds,
+        }
+        del solution
+        seed, vectors = noise
+        if isinstance(operator, Gorkov) and vectors:
+            source = gaussian_source(operator, seed=seed, step=number, columns=vectors)
+            result["observables"] = two_color_observables(operator, source, **settings)
+        results.append(result)
+    return results
 
 
 def _measure_files(
     files: tuple[Path, ...],
-    placement: dict[str, Any],
-    make: Callable[[GaugeField], DiracOperator],
-    solver: dict[str, Any],
-) -> tuple[list[Configuration], list[str]]:
-    """The results, and why the other files have none. One bad file does not stop the rest."""
-    done: list[Configuration] = []
+    read: Callable[[Path], GaugeField],
+    measure: Callable[[GaugeField, int], list[Configuration]],
+) -> tuple[list[list[Configuration]], list[str]]:
+    """results[file][quark], and why other files have none. One bad file does not stop the rest."""
+    done: list[list[Configuration]] = []
     failures: list[str] = []
     kinds: set[str] = set()
     with console.progress(len(files), "configurations", unit="file", hidden=len(files) == 1) as bar:
-        for path in files:
+        for number, path in enumerate(files):
             links = None  # Free the last field before the next is read.
             try:
-                links = load(path, **placement)
+                links = read(path)
                 kind = f"SU({links.colors}) on {show(links.lattice.shape)}"
                 if others := kinds - {kind}:
                     raise InputError(f"{path} is {kind}, but the files before are {others.pop()}")
-                done.append({"file": str(path), **_measure(make(links), solver)})
+                done.append([{"file": str(path), **each} for each in measure(links, number)])
                 kinds.add(kind)
             except ConvergenceError as error:
                 failures.append(f"{path}: {error}")
@@ -82,48 +96,9 @@ def _measure_files(
     return done, list(dict.fromkeys(failures))
 
 
-def _samples(done: list[Configuration]) -> dict[str, Any]:
-    """correlator[configuration, t] for each meson, and for the rho's mean over directions."""
-    samples = {
-        name: np.array([each["correlators"][name] for each in done])
-        for name in done[0]["correlators"]
-    }
-    return {**samples, "rho": np.mean([samples[f"rho_{axis}"] for axis in "xyz"], axis=0)}
-
-
-def _print_tables(
-    done: list[Configuration], curves: dict[str, Estimate], masses: dict[str, Estimate]
-) -> None:
-    shown = "file", "plaquette", "iterations", "residual", "seconds"
-    print_table({key: [each[key] for each in done] for key in shown}, ["", ".8f", "", ".2e", ".3f"])
-    samples, names = _samples(done), list(done[0]["correlators"])
-    times = {"t": list(range(done[0]["lattice"][3]))}
-    for first in range(0, len(names), _MESONS_PER_TABLE):
-        means = {name: samples[name].mean(0) for name in names[first : first + _MESONS_PER_TABLE]}
-        print_table({**times, **means}, ".6e")
-    columns: dict[str, Any] = dict(times)
-    for name, curve in curves.items():
-        columns |= {name: samples[name].mean(0), f"m_eff {name}": curve.value}
-        if len(done) > 1:
-            columns[f"error {name}"] = curve.error
-    print_table(columns)
-    window = plateau(len(times["t"]))
-    for name, (value, error) in masses.items():
-        spread = f" +- {error:.4f}" if len(done) > 1 else ""
-        found = f"{value:.4f}{spread}" if np.isfinite(value) else "none found"
-        console.print(
-            f"{name} mass: {found} (mean effective mass at t = {window[0]} to {window[-1]})"
-        )
-
-
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=PATH)
-@click.option("--action", required=True, type=choice(*ACTIONS))
-@click.option("--kappa", type=float, help="The hopping parameter.")
-@click.option(
-    "--mass", type=float, help="The bare mass, in place of --kappa: M is then divided by 2 kappa."
-)
-@click.option("--csw", type=float, help="The clover coefficient, 1 at tree level.")
+@action_options
 @click.option(
     "--boundary",
     default="antiperiodic",
@@ -141,42 +116,64 @@ def _print_tables(
     "--max-iterations", type=click.IntRange(1, 10**9), default=MAX_ITERATIONS, help="Per column."
 )
 @click.option(
-    "--plot", type=PATH, metavar="X.png", help="Plot the pion's and rho's effective masses."
+    "--noise",
+    type=click.IntRange(0, 1024),
+    help=f"Vectors for gorkov's condensates.  [default: {_NOISE_VECTORS}]",
 )
+@click.option("--seed", type=click.IntRange(0, 2**63), default=0, help="For those vectors.")
+@click.option("--plot", type=PATH, metavar="X.png", help="Plot the effective masses.")
+@lattice_option
 @common_options
 def spectrum(
     files: tuple[Path, ...],
     action: str,
-    tolerance: float,
-    solver: str,
-    precision: str,
-    max_iterations: int,
+    boundary: str,
+    noise: int | None,
+    seed: int,
     plot: Path | None,
+    lattice: str | None,
     placement: dict[str, Any],
     as_json: bool,
-    **parameters: Any,
+    **options: Any,
 ) -> None:
-    """Meson correlators and masses from a point source at the origin."""
-    given = {name: value for name, value in parameters.items() if value is not None}
-    make, comm = operator_factory(action, given), communicator()
-    settings = {"method": solver, "precision": precision, "max_iterations": max_iterations}
-    settings["tolerance"] = check_tolerance(tolerance)
+    """Meson correlators and masses from a point source at the origin.
+
+    Several values of a quark parameter, as in --mass 0.05,0.02, give one spectrum each.
+    """
+    quarks, comm = parameter_sets(action, options), communicator()
+    if noise is not None and action != "gorkov":
+        raise InputError(f"--noise is no parameter of the action {action}")
+    settings = Settings(
+        tolerance=options["tolerance"],
+        method=options["solver"],
+        precision=options["precision"],
+        max_iterations=options["max_iterations"],
+    )
+    Strategy(False, **settings)  # Refuse bad settings before any file is read.
+    make = partial(ACTIONS[action], boundary=boundary_phases(boundary))
     if plot is not None:
         comm.on_root(lambda: require_plot_path(plot))
 
-    done, failures = _measure_files(files, placement, make, settings)
-    if done:
-        light = {name: _samples(done)[name] for name in ("pion", "rho")}
-        curves = {name: jackknife(effective_mass, each) for name, each in light.items()}
-        masses = {name: plateau_mass(each) for name, each in light.items()}
-        if as_json:
-            summary = {name: mass._asdict() for name, mass in masses.items()}
-            job = {"action": action, **given, "tolerance": tolerance}
-            print_json({**job, "configurations": done, "masses": summary, "failures": failures})
-        else:
-            _print_tables(done, curves, masses)
-        if plot is not None:
-            title = ", ".join([action, *(f"{name} {value}" for name, value in given.items())])
-            comm.on_root(lambda: plot_effective_masses(plot, title, curves, masses))
+    measure = partial(
+        _measure, make, quarks, settings, (seed, _NOISE_VECTORS if noise is None else noise)
+    )
+    done, failures = _measure_files(files, partial(load, lattice=lattice, **placement), measure)
+    spectra = [Spectrum(list(configurations)) for configurations in zip(*done, strict=True)]
+    if spectra and as_json:
+        print_json(
+            {
+                "action": action,
+                "boundary": boundary,
+                "tolerance": settings["tolerance"],
+                "configurations": [each for of_file in done for each in of_file],
+                "averages": [each.summary() for each in spectra],
+                "failures": failures,
+            }
+        )
+    for each in () if as_json else spectra:
+        console.print("\n" * (each is not spectra[0]) + f"{action}, {describe(each.parameters)}\n")
+        each.print()
+    if spectra and plot is not None:
+        comm.on_root(lambda: plot_effective_masses(plot, action, spectra))
     if failures:
         raise InputError("\n".join(failures))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,10 +29,11 @@ class Block(NamedTuple):
     local: Extents
     origin: Extents
 
-    def pieces(self) -> list[range]:
-        """The local sites in runs of even length, one per transfer."""
-        volume, step = math.prod(self.local), 2 * max(1, MAX_TRANSFER_BYTES // self.site_bytes // 2)
-        return [range(first, min(first + step, volume)) for first in range(0, volume, step)]
+
+def pieces(volume: int, site_bytes: int) -> list[range]:
+    """The local sites in runs of even length, one per transfer."""
+    step = 2 * max(1, MAX_TRANSFER_BYTES // site_bytes // 2)
+    return [range(first, min(first + step, volume)) for first in range(0, volume, step)]
 
 
 class BlockFile:

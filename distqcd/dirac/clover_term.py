@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
 
 import numpy as np
 
 from distqcd.dirac.gamma import GAMMA
 from distqcd.dirac.site_matrix import ChiralBlocks, packed, unpacked
 from distqcd.errors import InputError
-from distqcd.fields.blas import converted
+from distqcd.fields.blas import bind_each, converted
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.site import Site
@@ -19,6 +22,8 @@ from distqcd.gauge.field import GaugeField
 from distqcd.gauge.field_strength import field_strength
 from distqcd.gauge.paths import PLANES
 from distqcd.kernels.numbers import Real, Tensor, settled, where
+
+SINGULAR_BELOW = 1e-13
 
 
 def _blocks(site: Site, out: SiteArray, strength: SiteArray, coefficient: Real) -> None:
@@ -42,50 +47,80 @@ def hermitian_inverse(matrix: Tensor) -> tuple[Tensor, list[Real]]:
     return -matrix, pivots
 
 
-def _invert(site: Site, out: SiteArray, blocks: SiteArray) -> None:
-    determinant = Real.of(1)
-    for chirality in range(2):
-        inverse, pivots = hermitian_inverse(unpacked(site.load(blocks, part=chirality)))
+def _store_inverses(
+    site: Site, blocks: SiteArray, invert: Callable[[int, Tensor], list[Real]]
+) -> None:
+    pivots = [p for part in range(2) for p in invert(part, unpacked(site.load(blocks, part=part)))]
+    regular = reduce(and_, [abs(pivot) > SINGULAR_BELOW for pivot in pivots])
+    site.add(abs(np.prod(np.array(pivots))).log(), where(regular, 0, 1))
+
+
+def _invert(site: Site, blocks: SiteArray, out: SiteArray) -> None:
+    def invert(chirality: int, block: Tensor) -> list[Real]:
+        inverse, pivots = hermitian_inverse(block)
         site.store(out, packed(inverse), part=chirality)
-        determinant = determinant * np.prod(np.array(pivots))
-    logarithm = abs(determinant).log()
-    site.add(logarithm, where(logarithm.is_finite(), 0, 1))
+        return pivots
+
+    _store_inverses(site, blocks, invert)
+
+
+def _invert_square(site: Site, blocks: SiteArray, shift: Real, outs: tuple[SiteArray, ...]) -> None:
+    def invert(chirality: int, block: Tensor) -> list[Real]:
+        square = unpacked(settled(packed(block @ block + np.eye(len(block)) * shift)))
+        inverse, pivots = hermitian_inverse(square)
+        for out, matrix in zip(outs, (block @ inverse, inverse), strict=True):
+            site.store(out, packed(matrix), part=chirality)
+        return pivots
+
+    _store_inverses(site, blocks, invert)
+
+
+class Inverse(NamedTuple):
+    """Without a shift, A^-1 and the sum of ln |det A|.
+
+    With one, A S^-1 and S^-1 for S = A^2 + shift, and the sum of ln |det S|. They are stored apart
+    because their product would lose digits in half precision.
+    """
+
+    arrays: tuple[SiteArray, ...]
+    log_determinant: float
 
 
 class CloverTerm:
-    """A and A^-1 on both parities, for the links as they are now."""
+    """A on both parities, for the links as they are now, and its inverses on demand."""
 
     def __init__(self, links: GaugeField, coefficient: float) -> None:
         self.lattice = lattice = links.lattice
         record = Record((2, (2 * links.colors) ** 2), is_complex=False)
-        lattice.placement.require_memory(5 * lattice.bytes_per_parity(record), "the clover term")
+        lattice.placement.require_memory(6 * lattice.bytes_per_parity(record), "the clover term")
         self.halves = [lattice.empty(record) for _ in PARITIES]
         for parity, out in enumerate(self.halves):
             strength = field_strength(links, parity)
             lattice.bind(_blocks, parity, 1, Precision.DOUBLE, out, strength, coefficient)()
-        self._rounded: dict[tuple[int, Precision, bool], SiteArray] = {}
+        self._inverses: dict[tuple[int, float | None], Inverse] = {}
+        self._rounded: dict[tuple[int, Precision], SiteArray] = {}
 
-    @cached_property
-    def _inverses(self) -> list[tuple[SiteArray, float]]:
-        results = []
-        for parity, half in enumerate(self.halves):
-            out = self.lattice.empty(half.record)
-            step = self.lattice.bind(_invert, parity, 1, Precision.DOUBLE, out, half)
-            ((logarithm, singular),) = total(self.lattice, step)
+    def inverse(self, parity: int, shift: float | None) -> Inverse:
+        if (parity, shift) not in self._inverses:
+            lattice, half = self.lattice, self.halves[parity]
+            outs = tuple(lattice.like(half) for _ in range(1 if shift is None else 2))
+            if shift is None:
+                step = bind_each(lattice, _invert, half, half, *outs)
+            else:
+                step = bind_each(lattice, _invert_square, half, half, shift, outs)
+            ((logarithm, singular),) = total(lattice, step)
             if singular:
-                raise InputError("the clover term is singular on this field: lower kappa or csw")
-            results.append((out, float(logarithm)))
-        return results
+                raise InputError(
+                    f"the site matrix with its clover term is singular on {singular:.0f} sites"
+                    " of this field"
+                )
+            self._inverses[parity, shift] = Inverse(outs, float(logarithm))
+        return self._inverses[parity, shift]
 
-    def log_determinant(self, parity: int) -> float:
-        """The sum of ln |det A| over the sites of a parity."""
-        return self._inverses[parity][1]
-
-    def matrix(self, parity: int, precision: Precision, *, inverse: bool) -> ChiralBlocks:
-        exact = self._inverses[parity][0] if inverse else self.halves[parity]
+    def rounded(self, array: SiteArray, precision: Precision) -> ChiralBlocks:
+        """One of this term's arrays as a matrix in `precision`."""
         if precision is Precision.DOUBLE:
-            return ChiralBlocks(exact)
-        key = parity, precision, inverse
-        if key not in self._rounded:
-            self._rounded[key] = converted(self.lattice, exact, precision)
-        return ChiralBlocks(self._rounded[key])
+            return ChiralBlocks(array)
+        if (id(array), precision) not in self._rounded:
+            self._rounded[id(array), precision] = converted(self.lattice, array, precision)
+        return ChiralBlocks(self._rounded[id(array), precision])

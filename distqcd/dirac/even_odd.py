@@ -36,6 +36,11 @@ class EvenOdd:
         adjoint._inverse_acts_first = not self._inverse_acts_first
         return adjoint
 
+    def with_scratch(self, scratch: Scratch) -> EvenOdd:
+        twin = copy.copy(self)
+        twin.scratch = scratch
+        return twin
+
     def bind(self, source: SiteArray, sink: Sink, active: Array = None) -> Step:
         operator, here, there = self.operator, self.parity, 1 - self.parity
         precision = source.record.precision
@@ -60,8 +65,10 @@ class EvenOdd:
         )
 
     def apply(self, field: QuarkField, precision: PrecisionLike = "fp64") -> QuarkField:
+        # A copy with its own scratch vectors, which are freed on return.
+        twin = self.with_scratch(Scratch(self.lattice))
         return self.operator.evaluate(
-            field, precision, lambda p, halves, sink: self.bind(halves[p], sink), (self.parity,)
+            field, precision, lambda p, halves, sink: twin.bind(halves[p], sink), (self.parity,)
         )
 
     __matmul__ = apply

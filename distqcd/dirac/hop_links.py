@@ -1,12 +1,17 @@
 """The links as a hop reads them: all eight of a site in one record, so that none is a ghost.
 
-Link 2 mu is U_mu(x) and link 2 mu + 1 is U_mu(x - mu)^+. The last row is dropped where rebuilding
-it is exact to the working precision.
+Link 2 mu leads from x along +mu and link 2 mu + 1 along -mu; for the Naik term each is three links
+long. Where it is exact to the working precision, the last row is dropped. It is then rebuilt as in
+SU(N), or for links in U(N) times a stored phase.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from distqcd.fields.blas import converted
 from distqcd.fields.faces import DIRECTIONS
@@ -16,48 +21,112 @@ from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.sums import total
-from distqcd.gauge.field import GaugeField
 from distqcd.gauge.group import adjoint, completed
+from distqcd.gauge.link_field import LinkField
 from distqcd.gauge.paths import path_product
-from distqcd.kernels.numbers import norm2, where
+from distqcd.kernels.control import Variable, when
+from distqcd.kernels.numbers import Tensor, dot, norm2, settled, where
 
 _ROUNDINGS_ALLOWED = 16
+_TIME = 3
+
+
+class Savings(NamedTuple):
+    """What the user allows."""
+
+    compress: bool
+    skip_unit_links: bool
+
+
+def _stored_counts(colors: int) -> tuple[int, ...]:
+    """Complex numbers per link in SU(N), in U(N) and in general."""
+    return colors * (colors - 1), colors * (colors - 1) + 1, colors * colors
+
+
+def _compressed(link: Tensor, count: int) -> Tensor:
+    numbers = link.ravel()[:count].copy()
+    if count % len(link):
+        special = completed(link[:-1])[-1]
+        numbers[-1] = dot(special, link[-1]) / norm2(special)
+    return numbers
+
+
+def _rebuilt(numbers: Tensor, colors: int) -> Tensor:
+    link = completed(numbers[: len(numbers) // colors * colors].reshape(-1, colors))
+    if len(numbers) % colors:
+        link[-1] = settled(link[-1] * numbers[-1])
+    return link
+
+
+@dataclass(frozen=True)
+class HopLinks:
+    array: SiteArray
+    colors: int
+    length: int
+    unit_in_time: bool
+
+    def carry(self, site: Site, number: int, vectors: Tensor) -> Tensor:
+        """Traced: link `number` times each colour vector of vectors[..., colour]."""
+
+        def product() -> Tensor:
+            numbers = site.load(self.array, column=0, part=number, once=True)
+            return vectors @ _rebuilt(numbers, self.colors).T
+
+        mu, sign = DIRECTIONS[number]
+        if mu != _TIME or not self.unit_in_time:
+            return product()
+        carried = Variable(vectors)
+        with when(site.wraps(mu, sign * self.length)):
+            carried.set(product())
+        result: Tensor = carried.get()
+        return result
 
 
 def _count_inexact(site: Site, links: SiteArray) -> None:
     link = site.load(links)
-    error = norm2([completed(u[:-1])[-1] - u[-1] for u in (link, adjoint(link))])
-    site.add(*(where(error < (_ROUNDINGS_ALLOWED * p.epsilon) ** 2, 0, 1) for p in Precision))
+    errors = [
+        norm2([_rebuilt(_compressed(u, count), len(u))[-1] - u[-1] for u in (link, adjoint(link))])
+        for count in _stored_counts(len(link))[:2]
+    ]
+    inner_time_link = site.column.equals(_TIME) & site.wraps(_TIME, 1).equals(0)
+    errors.append(where(inner_time_link, norm2(link - np.eye(len(link))), 0))
+    for precision in Precision:
+        site.add(*(where(e < (_ROUNDINGS_ALLOWED * precision.epsilon) ** 2, 0, 1) for e in errors))
 
 
-def _compressible(links: GaugeField) -> set[Precision]:
+def _exactness(links: LinkField) -> dict[Precision, list[bool]]:
+    """Whether all links are in SU(N), are in U(N), and are in temporal gauge."""
     steps = [
         links.lattice.bind(_count_inexact, parity, 4, Precision.DOUBLE, half)
         for parity, half in enumerate(links.halves)
     ]
-    inexact = total(links.lattice, *steps).sum(0)
-    return {precision for precision, count in zip(Precision, inexact, strict=True) if not count}
+    exact = total(links.lattice, *steps).sum(0).reshape(len(Precision), -1) == 0
+    return dict(zip(Precision, exact.tolist(), strict=True))
 
 
-def _collect(site: Site, out: SiteArray, links: Surroundings) -> None:
+def _collect(site: Site, out: SiteArray, links: Surroundings, length: int) -> None:
     for number, step in enumerate(DIRECTIONS):
-        site.store(out, path_product(site, links, [step])[: out.record.shape[1]], part=number)
+        link = settled(path_product(site, links, [step] * length))
+        site.store(out, _compressed(link, out.record.shape[1]), part=number)
 
 
-def _build(links: GaugeField, record: Record) -> list[SiteArray]:
+def _build(links: LinkField, record: Record, length: int) -> list[SiteArray]:
     lattice, exact = links.lattice, record.at(Precision.DOUBLE)
     lattice.placement.require_memory(2 * lattice.bytes_per_parity(exact), "the operator's links")
     halves = []
     for parity in PARITIES:
-        out = lattice.empty(exact)
-        lattice.bind(_collect, parity, 1, Precision.DOUBLE, out, links.around(parity))()
+        out, around = lattice.empty(exact), links.around(parity, length, 2 if length == 1 else 1)
+        lattice.bind(_collect, parity, 1, Precision.DOUBLE, out, around, length)()
         halves.append(out if record == exact else converted(lattice, out, record.precision))
     return halves
 
 
-def hop_links(links: GaugeField, parity: int, precision: Precision, *, compress: bool) -> SiteArray:
+def hop_links(
+    links: LinkField, parity: int, precision: Precision, savings: Savings, length: int = 1
+) -> HopLinks:
     derived = partial(links.derived.get, links.version)
-    drop_row = compress and precision in derived("compressible", partial(_compressible, links))
-    record = Record((len(DIRECTIONS), links.colors - drop_row, links.colors), precision)
-    half: SiteArray = derived(("hop links", record), partial(_build, links, record))[parity]
-    return half
+    special, unitary, temporal = derived("exactness", partial(_exactness, links))[precision]
+    form = [special, unitary, True].index(True) if savings.compress else -1
+    record = Record((len(DIRECTIONS), _stored_counts(links.colors)[form]), precision)
+    halves = derived(("hop links", record, length), partial(_build, links, record, length))
+    return HopLinks(halves[parity], links.colors, length, temporal and savings.skip_unit_links)

@@ -6,11 +6,12 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, TypedDict
 
 import numpy.typing as npt
 
 from distqcd.dirac.boundary import BoundaryLike, boundary_phases
+from distqcd.dirac.hop_links import Savings
 from distqcd.dirac.site_matrix import SiteMatrix, identity
 from distqcd.errors import InputError
 from distqcd.fields.blas import converted
@@ -60,18 +61,40 @@ def _local_site(site: Site, terms: tuple[Local, ...], sink: Sink) -> None:
     sink(site, settled(sum(term(site) for term in terms)))
 
 
+class Options(TypedDict, total=False):
+    """The keywords that every operator takes."""
+
+    boundary: BoundaryLike
+    compress: bool
+    skip_unit_links: bool
+
+
 class DiracOperator(ABC):
-    """It follows its gauge field: after the links change, it acts with the new ones."""
+    """It follows its gauge field: after the links change, it acts with the new ones.
+
+    Links lose their last row (`compress`), and unit time links are not read (`skip_unit_links`),
+    only where that is exact to the working precision.
+    """
 
     record: Record
     kappa: float
-    normalisation: float
+    normalisation = 1.0
+    # The involution C with M^+ = C M C, if there is one.
+    conjugation: SiteMatrix | None = None
+    suits_bicgstab = False
 
-    def __init__(self, links: GaugeField, boundary: BoundaryLike) -> None:
+    def __init__(
+        self,
+        links: GaugeField,
+        boundary: BoundaryLike = "antiperiodic",
+        compress: bool = True,
+        skip_unit_links: bool = True,
+    ) -> None:
         if not isinstance(links, GaugeField):
             raise InputError(f"an operator takes a GaugeField, not {type(links).__name__}")
         self.links, self.lattice = links, links.lattice
         self.boundary = boundary_phases(boundary)
+        self.savings = Savings(compress, skip_unit_links)
         self.daggered = False
 
     @abstractmethod
@@ -89,6 +112,10 @@ class DiracOperator(ABC):
         adjoint = copy.copy(self)
         adjoint.daggered = not self.daggered
         return adjoint
+
+    @property
+    def hermitian(self) -> HermitianForm:
+        return HermitianForm(self)
 
     def field(self, values: npt.ArrayLike) -> QuarkField:
         """From a global array [(column,) t, z, y, x, spin, colour], which every rank passes."""
@@ -128,13 +155,20 @@ class DiracOperator(ABC):
         shape = parity, first.columns, first.record.precision
         return self.lattice.bind(_local_site, *shape, terms, sink, active=active)
 
-    def bind_rows(self, parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
+    def bind_rows(
+        self, parity: int, halves: tuple[SiteArray, ...], sink: Sink, active: Array = None
+    ) -> Step:
         """sink(M @ field) on the sites of `parity`."""
-        own, scale = halves[parity], self.normalisation
+        own, other, scale = halves[parity], halves[1 - parity], self.normalisation
         plus = Local(own, self.site_matrix(parity, own.record.precision), scale)
         return self.bind_hop(
-            parity, halves[1 - parity], sink, factor=-self.kappa * scale, plus=plus
+            parity, other, sink, factor=-self.kappa * scale, plus=plus, active=active
         )
+
+    def bind(self, source: SiteArray, sink: Sink, active: Array = None) -> Step:
+        """sink(M @ source), for a source on both parities."""
+        even, odd = (self.bind_rows(parity, (source, source), sink, active) for parity in PARITIES)
+        return even | odd
 
     def evaluate(
         self,
@@ -173,3 +207,45 @@ class DiracOperator(ABC):
             return self.bind_local(parity, sink, Local(halves[parity], matrix))
 
         return self.evaluate(field, precision, bind)
+
+
+@dataclass(frozen=True)
+class _Then:
+    matrix: SiteMatrix
+    sink: Sink
+
+    def __call__(self, site: Site, value: Tensor) -> None:
+        self.sink(site, self.matrix(site, value))
+
+
+class HermitianForm:
+    """Q = C M: g5 M for Wilson quarks, g5 tau1 M for two blocks, (-1)^(x+y+z+t) M for staggered."""
+
+    def __init__(self, operator: DiracOperator) -> None:
+        if operator.conjugation is None:
+            raise InputError(f"this {type(operator).__name__} operator has no Hermitian form")
+        self.operator, self._conjugation, self.field = (
+            operator,
+            operator.conjugation,
+            operator.field,
+        )
+
+    @property
+    def dagger(self) -> HermitianForm:
+        return self
+
+    def apply(self, field: QuarkField, precision: PrecisionLike = "fp64") -> QuarkField:
+        def bind(parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
+            return self.operator.bind_rows(parity, halves, _Then(self._conjugation, sink))
+
+        return self.operator.evaluate(field, precision, bind)
+
+    __matmul__ = apply
+
+    def conjugated(self, field: QuarkField) -> QuarkField:
+        """C @ field"""
+
+        def bind(parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
+            return self.operator.bind_local(parity, sink, Local(halves[parity], self._conjugation))
+
+        return self.operator.evaluate(field, "fp64", bind)

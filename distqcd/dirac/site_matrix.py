@@ -10,13 +10,22 @@ import numpy as np
 
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
-from distqcd.kernels.numbers import Tensor, reals, settled, tensor
+from distqcd.kernels.numbers import Scalar, Tensor, reals, settled, tensor
 
 SiteMatrix = Callable[[Site, Tensor], Tensor]
 
 
 def identity(_site: Site, psi: Tensor) -> Tensor:
     return psi
+
+
+@dataclass(frozen=True)
+class Scaled:
+    factor: Scalar
+
+    def __call__(self, _site: Site, psi: Tensor) -> Tensor:
+        scaled: Tensor = psi * self.factor
+        return scaled
 
 
 def _below_diagonal(size: int) -> tuple[Any, Any]:

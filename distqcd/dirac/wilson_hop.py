@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from distqcd.dirac.gamma import OFF_DIAGONAL
+from distqcd.dirac.hop_links import HopLinks
 from distqcd.fields.faces import DIRECTIONS, Neighbours
 from distqcd.fields.site import Site
-from distqcd.fields.storage import Record, SiteArray
-from distqcd.gauge.group import completed
-from distqcd.kernels.numbers import Scalar, Tensor, settled, where
+from distqcd.fields.storage import Record
+from distqcd.kernels.numbers import Scalar, Tensor, settled
 
 _BLOCKS = OFF_DIAGONAL.astype(object)
 
@@ -38,22 +38,21 @@ class SpinProjection:
 class WilsonHop:
     """The sum over directions of weight * (1 -+ gamma_mu) U psi(x +- mu).
 
-    Each direction has one weight inside the rank's lattice and one for hops that leave it.
+    weights[direction][block] holds one for hops inside the rank's lattice and one for those that
+    leave it. Flavours or Gorkov blocks share each link, and share a weight if only one is given.
     """
 
     stencil: SpinProjection
-    links: SiteArray
-    weights: tuple[tuple[Scalar, Scalar], ...]
+    links: HopLinks
+    weights: tuple[tuple[tuple[Scalar, ...], ...], ...]
 
     def __call__(self, site: Site, neighbours: Neighbours) -> Tensor:
         upper = lower = np.zeros(())
         for number, (mu, sign) in enumerate(DIRECTIONS):
-            inside, leaving = self.weights[number]
-            weight = where(site.leaves_rank(mu, sign), leaving, inside)
-            half = neighbours.fetch(site, mu, sign)
-            link = completed(site.load(self.links, column=0, part=number, once=True))
-            moved = settled(half @ link.T)
+            by_block = [site.by_ranks_crossed(mu, sign, each) for each in self.weights[number]]
+            weight = np.reshape(by_block, (-1, 1, 1)) if len(by_block) > 1 else by_block[0]
+            moved = settled(self.links.carry(site, number, neighbours.fetch(site, mu, sign)))
             rebuilt = (-sign * _BLOCKS[mu].conj().T) @ moved
             upper = settled(upper + moved * weight)
-            lower = settled(lower + rebuilt * (weight * self.stencil.orientation).settled())
+            lower = settled(lower + rebuilt * settled(weight * self.stencil.orientation))
         return np.concatenate([upper, lower], axis=-2)

@@ -1,21 +1,41 @@
-"""Linear algebra on one parity, column by column."""
+"""Linear algebra on site arrays, column by column."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from distqcd.fields.lattice import Lattice
-from distqcd.fields.layout import EVEN
+from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
+from distqcd.fields.sums import Floats, total
 from distqcd.kernels.memory import Array, Pointer
 from distqcd.kernels.numbers import Complex, dot, norm2, reals
 from distqcd.kernels.tape import tape
+
+
+def bind_each(
+    lattice: Lattice,
+    function: Callable[..., None],
+    like: SiteArray,
+    *arguments: object,
+    active: Array = None,
+) -> Step:
+    """Prepare a function that ignores coordinates, on the sites and in the precision of `like`."""
+    shape = like.columns, like.record.precision
+    steps = [
+        lattice.bind(function, parity, *shape, *arguments, active=active)
+        for parity in PARITIES[: 1 + like.whole]
+    ]
+    return reduce(or_, steps)
 
 
 def _combine(site: Site, out: SiteArray, weights: Pointer, arrays: tuple[SiteArray, ...]) -> None:
@@ -28,25 +48,46 @@ def _combine(site: Site, out: SiteArray, weights: Pointer, arrays: tuple[SiteArr
 
 
 def combine(
-    lattice: Lattice, out: SiteArray, *terms: tuple[npt.ArrayLike, SiteArray], active: Array = None
+    lattice: Lattice,
+    out: SiteArray,
+    *terms: tuple[npt.ArrayLike, SiteArray],
+    columns: npt.NDArray[np.bool_] | None = None,
 ) -> None:
-    """out = the sum of weight * array. A weight is a number, or one number per column."""
+    """out = the sum of weight * array, in all or some columns. A weight may differ by column."""
     weights = np.empty((out.columns, len(terms)), np.complex128)
     for k, (weight, _) in enumerate(terms):
         weights[:, k] = weight
     arguments = out, lattice.device.upload(weights.view(np.float64)), tuple(a for _, a in terms)
-    lattice.bind(_combine, EVEN, out.columns, Precision.DOUBLE, *arguments, active=active)()
+    bind_each(lattice, _combine, out, *arguments, active=flags(lattice, columns))()
 
 
-def _convert(site: Site, out: SiteArray, source: SiteArray) -> None:
+def flags(lattice: Lattice, columns: npt.NDArray[np.bool_] | None) -> Array:
+    """A choice of columns as the `active` of a kernel."""
+    return None if columns is None else lattice.device.upload(columns.astype(np.float64))
+
+
+def _copy(site: Site, out: SiteArray, source: SiteArray) -> None:
     site.store(out, site.load(source))
 
 
 def converted(lattice: Lattice, source: SiteArray, precision: Precision) -> SiteArray:
     """A copy in another precision."""
-    out = lattice.empty(source.record.at(precision), source.columns)
-    lattice.bind(_convert, EVEN, out.columns, Precision.DOUBLE, out, source)()
+    out = lattice.like(source, precision)
+    bind_each(lattice, _copy, source, out, source)()
     return out
+
+
+def repeated(lattice: Lattice, source: SiteArray, times: int) -> SiteArray:
+    """All columns, `times` over."""
+    out, width = lattice.like(source, columns=times * source.columns), source.columns
+    for first in range(0, out.columns, width):
+        lattice.device.copy(out[first : first + width].data, source.data)
+    return out
+
+
+def copy_parity(lattice: Lattice, parity: int, out: SiteArray, source: SiteArray) -> None:
+    """Between a whole array and one of its halves."""
+    lattice.bind(_copy, parity, out.columns, source.record.precision, out, source)()
 
 
 def _scale_slices(site: Site, array: SiteArray, weights: Pointer) -> None:
@@ -59,8 +100,7 @@ def scale_slices(lattice: Lattice, array: SiteArray, weights: npt.NDArray[np.flo
     """Multiply in place by weights[column, t]."""
     layout = lattice.layout
     times = lattice.origin[3] + np.arange(layout.extents[3])[:, None] + layout.lane_origins[3]
-    table = lattice.device.upload(weights[:, times])
-    lattice.bind(_scale_slices, EVEN, array.columns, Precision.DOUBLE, array, table)()
+    bind_each(lattice, _scale_slices, array, array, lattice.device.upload(weights[:, times]))()
 
 
 def _sum_of(site: Site, function: Any, *arrays: SiteArray) -> None:
@@ -72,14 +112,19 @@ def _magnitudes(values: Any) -> Any:
 
 
 def bind_norm2(lattice: Lattice, array: SiteArray) -> Step:
-    return lattice.bind(_sum_of, EVEN, array.columns, Precision.DOUBLE, norm2, array)
+    return bind_each(lattice, _sum_of, array, norm2, array)
 
 
 def bind_norm1(lattice: Lattice, array: SiteArray) -> Step:
     """The sum of |Re| + |Im|, which neither underflows nor overflows where squares would."""
-    return lattice.bind(_sum_of, EVEN, array.columns, Precision.DOUBLE, _magnitudes, array)
+    return bind_each(lattice, _sum_of, array, _magnitudes, array)
 
 
 def bind_dot(lattice: Lattice, left: SiteArray, right: SiteArray) -> Step:
     """Real and imaginary part of left^+ right."""
-    return lattice.bind(_sum_of, EVEN, left.columns, Precision.DOUBLE, dot, left, right)
+    return bind_each(lattice, _sum_of, left, dot, left, right)
+
+
+def norms(lattice: Lattice, *arrays: SiteArray) -> Floats:
+    """The 2-norm of each column, over all the arrays and ranks."""
+    return np.sqrt(total(lattice, *(bind_norm2(lattice, array) for array in arrays))[:, 0])

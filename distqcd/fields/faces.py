@@ -97,7 +97,7 @@ class FaceBuffers:
         self.outgoing, self.incoming = (
             lattice.empty(record, columns, indices=tables.indices, message=True) for _ in range(2)
         )
-        self.outgoing.data.fill(0)
+        self.outgoing.zeroed()
         self.exchange = Exchange(
             lattice.placement, self.outgoing.data, self.incoming.data, tables.messages
         )

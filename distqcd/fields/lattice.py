@@ -123,24 +123,32 @@ class Lattice:
         return record.nbytes * columns * self.local_volume // 2
 
     def empty(
-        self, record: Record, columns: int = 1, *, indices: int | None = None, message: bool = False
+        self,
+        record: Record,
+        columns: int = 1,
+        *,
+        whole: bool = False,
+        indices: int | None = None,
+        message: bool = False,
     ) -> SiteArray:
-        """An array for one parity, or for `indices` sites of a halo."""
+        """An array for one parity, for both if `whole`, or for `indices` sites of a halo."""
         if not 0 < columns <= MAX_COLUMNS:
             raise InputError(f"a batch holds from 1 to {MAX_COLUMNS} columns, not {columns}")
         layout = self.layout
-        blocks = layout.blocks(layout.indices if indices is None else indices)
-        packet = record.packet if layout.lanes == 1 else 1
+        per_parity = layout.blocks(layout.indices if indices is None else indices)
+        blocks, packet = per_parity * (1 + whole), record.packet if layout.lanes == 1 else 1
         outer = (blocks, columns) if message else (columns, blocks)
         shape = (*outer, record.reals // packet, layout.slots, packet)
         data = self.device.empty(shape, record.precision.storage)
         steps = (np.int32(1), np.int32(columns)) if message else (np.int32(blocks), 1)
-        return SiteArray(data, record, layout.slots, packet, *steps)
+        parity_step = np.int32(per_parity) if whole else None
+        return SiteArray(data, record, layout.slots, packet, steps[0], steps[1], parity_step)
 
-    def zeros(self, record: Record, columns: int = 1) -> SiteArray:
-        array = self.empty(record, columns)
-        array.data.fill(0)
-        return array
+    def like(
+        self, array: SiteArray, precision: Precision | None = None, columns: int | None = None
+    ) -> SiteArray:
+        record = array.record.at(precision or array.record.precision)
+        return self.empty(record, columns or array.columns, whole=array.whole)
 
     def bind(
         self,

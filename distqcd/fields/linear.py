@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+import numpy.typing as npt
+
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.kernels.memory import Array
-from distqcd.kernels.numbers import Tensor
+from distqcd.kernels.numbers import Tensor, settled
 
 # Receives an operator's result at each site. It may store and sum, but not write what it reads.
 Sink = Callable[[Site, Tensor], None]
@@ -25,14 +28,20 @@ class Store:
         site.store(self.out, value)
 
 
+@dataclass(frozen=True)
+class Residual:
+    source: SiteArray
+    out: SiteArray
+
+    def __call__(self, site: Site, product: Tensor) -> None:
+        site.store(self.out, site.load(self.source) - product)
+
+
 class LinearOperator(Protocol):
-    """A square matrix on the sites of one parity. It computes in the precision of its source."""
+    """A square matrix on one parity or on both. It computes in the precision of its source."""
 
     @property
     def lattice(self) -> Lattice: ...
-
-    @property
-    def parity(self) -> int: ...
 
     def bind(self, source: SiteArray, sink: Sink, active: Array = None) -> Step: ...
 
@@ -47,7 +56,7 @@ class Scratch:
     def like(self, array: SiteArray, name: str) -> SiteArray:
         key = name, array.record, array.columns
         if key not in self._arrays:
-            self._arrays[key] = self._lattice.empty(array.record, array.columns)
+            self._arrays[key] = self._lattice.like(array)
         return self._arrays[key]
 
 
@@ -55,7 +64,7 @@ class Product:
     """left @ right; with right = left^+, the matrix of the normal equations."""
 
     def __init__(self, left: LinearOperator, right: LinearOperator) -> None:
-        self.lattice, self.parity = left.lattice, left.parity
+        self.lattice = left.lattice
         self._left, self._right, self._scratch = left, right, Scratch(left.lattice)
 
     def bind(self, source: SiteArray, sink: Sink, active: Array = None) -> Step:
@@ -63,3 +72,24 @@ class Product:
         return self._right.bind(source, Store(middle), active) + self._left.bind(
             middle, sink, active
         )
+
+
+@dataclass(frozen=True)
+class _AddShift:
+    source: SiteArray
+    shifts: Array
+    sink: Sink
+
+    def __call__(self, site: Site, value: Tensor) -> None:
+        self.sink(site, settled(value + site.load(self.source) * self.shifts[site.column]))
+
+
+class Shifted:
+    """operator + shifts[column]"""
+
+    def __init__(self, operator: LinearOperator, shifts: npt.ArrayLike) -> None:
+        self.lattice, self._operator, self._shifts = operator.lattice, operator, shifts
+
+    def bind(self, source: SiteArray, sink: Sink, active: Array = None) -> Step:
+        shifts = self.lattice.device.upload(np.full(source.columns, self._shifts, np.float64))
+        return self._operator.bind(source, _AddShift(source, shifts, sink), active)

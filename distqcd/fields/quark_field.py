@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from distqcd.errors import InputError
-from distqcd.fields.blas import bind_dot, bind_norm2, combine
+from distqcd.fields.blas import bind_dot, combine, copy_parity, norms
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.storage import Record, SiteArray
@@ -34,7 +34,7 @@ class QuarkField:
         count = 1 if columns is None else whole_number(columns, "the number of columns")
         needed = 2 * lattice.bytes_per_parity(record, count)
         lattice.placement.require_memory(needed, f"a quark field of {count} columns")
-        halves = [lattice.zeros(record, count) for _ in PARITIES]
+        halves = [lattice.empty(record, count).zeroed() for _ in PARITIES]
         return QuarkField(lattice, halves, batched=columns is not None)
 
     @staticmethod
@@ -67,6 +67,19 @@ class QuarkField:
     def to_numpy(self) -> npt.NDArray[np.complex128]:
         """The whole field, on every rank."""
         return gather_whole(self.lattice, self.local, int(self.batched))
+
+    def as_vector(self, parities: tuple[int, ...]) -> SiteArray:
+        """One array for a solver: a parity's own, or a copy of both."""
+        if parities != PARITIES:
+            return self.halves[parities[0]]
+        whole = self.lattice.empty(self.record, self.columns, whole=True)
+        for parity, half in enumerate(self.halves):
+            copy_parity(self.lattice, parity, whole, half)
+        return whole
+
+    def set_from_vector(self, vector: SiteArray, parities: tuple[int, ...]) -> None:
+        for parity in parities:
+            copy_parity(self.lattice, parity, self.halves[parity], vector)
 
     def __len__(self) -> int:
         return self.columns
@@ -131,8 +144,7 @@ class QuarkField:
 
     def norm(self) -> Any:
         """The 2-norm: a float, or an array with one per column of a batch."""
-        squares = total(self.lattice, *(bind_norm2(self.lattice, half) for half in self.halves))
-        return self._per_column(np.sqrt(squares[:, 0]))
+        return self._per_column(norms(self.lattice, *self.halves))
 
     def dot(self, other: QuarkField) -> Any:
         """self^+ other: a complex number, or an array with one per column of a batch."""

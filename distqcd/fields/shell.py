@@ -113,14 +113,13 @@ class Shell:
         record, columns = halves[0].record, halves[0].columns
         counts = [route.indices for route in self._tables.routes] or [1, 1]
         self._ghosts = tuple(lattice.empty(record, columns, indices=count) for count in counts)
-        self._refreshers: dict[tuple[int, int], tuple[Any, Any]] = {}
+        self._refreshers: dict[tuple[int, range], tuple[Any, Any]] = {}
         for parity in PARITIES:
-            for column in range(columns):
-                self.refresh(parity, column)
+            self.refresh(parity, range(columns))
 
-    def _buffers(self, parity: int) -> tuple[SiteArray, SiteArray, Exchange]:
+    def _buffers(self, parity: int, columns: int) -> tuple[SiteArray, SiteArray, Exchange]:
         lattice, route, record = self._lattice, self._tables.routes[parity], self._halves[0].record
-        shape = len(route.sent), 1, record.reals
+        shape = len(route.sent), columns, record.reals
         outgoing, incoming = (
             dense(lattice.device.empty(shape, record.precision.storage), record, column_first=False)
             for _ in range(2)
@@ -128,23 +127,21 @@ class Shell:
         exchange = Exchange(lattice.placement, outgoing.data, incoming.data, route.messages)
         return outgoing, incoming, exchange
 
-    def refresh(self, parity: int, column: int) -> None:
-        """Fetch the ghosts of one column on one parity. Collective."""
+    def refresh(self, parity: int, columns: range) -> None:
+        """Fetch the ghosts of some columns on one parity. Collective."""
         if not self._tables.routes:
             return
-        if (parity, column) not in self._refreshers:
-            lattice, route, one = (
-                self._lattice,
-                self._tables.routes[parity],
-                slice(column, column + 1),
-            )
-            key = self._key, parity, self._halves[0].record
-            outgoing, incoming, exchange = lattice.plan(key, partial(self._buffers, parity))
-            own, ghosts = self._halves[parity][one], self._ghosts[parity][one]
+        if (parity, columns) not in self._refreshers:
+            lattice, route = self._lattice, self._tables.routes[parity]
+            key = self._key, parity, self._halves[0].record, len(columns)
+            buffers = partial(self._buffers, parity, len(columns))
+            outgoing, incoming, exchange = lattice.plan(key, buffers)
+            chosen = slice(columns.start, columns.stop)
+            own, ghosts = self._halves[parity][chosen], self._ghosts[parity][chosen]
             pack = bind_copy(lattice, outgoing, own, route.sent, into_plain=True)
             unpack = bind_copy(lattice, incoming, ghosts, route.received, into_plain=False)
-            self._refreshers[parity, column] = partial(exchange, pack), unpack
-        for call in self._refreshers[parity, column]:
+            self._refreshers[parity, columns] = partial(exchange, pack), unpack
+        for call in self._refreshers[parity, columns]:
             call()
 
     def around(self, parity: int) -> Surroundings:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from distqcd.fields.storage import SiteArray
 from distqcd.kernels.integers import Divisor, Index, Int, RuntimeInt, integer
 from distqcd.kernels.memory import Array, Pointer, swap_lanes
-from distqcd.kernels.numbers import Mask, has_complex, reals, tensor
+from distqcd.kernels.numbers import Mask, has_complex, reals, tensor, where
 from distqcd.kernels.program import Thread
 from distqcd.kernels.tape import tape
 
@@ -29,10 +29,11 @@ class Geometry:
 
 @dataclass(frozen=True)
 class Location:
-    """A site index. Lane l finds its data in lane l ^ swap of that index."""
+    """A site index, on the site's parity or the other. Lane l finds its data in lane l ^ swap."""
 
     index: Int
     swap: Index = 0
+    other_parity: int = 0
 
 
 class Site:
@@ -50,7 +51,7 @@ class Site:
         # Within the sub-lattice. Modulo 2 they equal the global coordinates.
         self.coordinates = x, y, z, t
 
-    def _wraps(self, mu: int, steps: int) -> Int:
+    def wraps(self, mu: int, steps: int) -> Int:
         """How often `steps` along mu pass the sub-lattice's edge, which is at least 2 long."""
         c, extent = self.coordinates[mu], self.geometry.extents[mu]
         reached = c + steps if steps > 0 else extent - 1 - c - steps
@@ -61,15 +62,15 @@ class Site:
 
     def neighbour(self, mu: int, steps: int) -> Location:
         """The site `steps` along mu, wrapping around the rank's lattice."""
-        wraps, c = self._wraps(mu, steps), self.coordinates[mu]
+        wraps, c = self.wraps(mu, steps), self.coordinates[mu]
         moved = steps - wraps * self.geometry.extents[mu] * (1 if steps > 0 else -1)
         offset = ((c + moved) >> 1) - (c >> 1) if mu == 0 else moved * self.geometry.strides[mu]
         swap = (wraps & 1) * self.geometry.lane_bits[mu] if tape().lanes > 1 else 0
-        return Location(self.index + offset, swap)
+        return Location(self.index + offset, swap, steps % 2)
 
     def leaves_rank(self, mu: int, steps: int) -> Mask | Int:
         """Whether `steps` along mu lead off the rank's lattice."""
-        wraps = self._wraps(mu, steps)
+        wraps = self.wraps(mu, steps)
         if tape().lanes == 1:
             return wraps >= 1
         bit = self.geometry.lane_bits[mu]
@@ -78,12 +79,23 @@ class Site:
         wanted = integer(f"{wraps} == 0 ? -1 : {tested if steps > 0 else 0}")
         return Mask(f"(lane_numbers_from({self.thread.first_lane}) & {tested}) == {wanted}")
 
+    def by_ranks_crossed(self, mu: int, steps: int, values: Sequence[Any]) -> Any:
+        """values[k], where `steps` along mu pass k edges of ranks."""
+        value = where(self.leaves_rank(mu, steps), values[1], values[0])
+        if abs(steps) <= 2:
+            return value
+        twice = (self.wraps(mu, steps) >= 2) & self.geometry.lane_bits[mu].equals(0)
+        return where(twice, values[2], value)
+
     def address(self, array: SiteArray, at: Location | None, column: Index | None) -> Pointer:
         at = at or Location(self.index)
         first_lane: Index = 0
         if tape().lanes > tape().width:
             first_lane = self.thread.first_lane ^ (at.swap & -tape().width)
-        return array.address(at.index, self.column if column is None else column, first_lane)
+        parity = self.geometry.parity ^ at.other_parity if array.whole else 0
+        return array.address(
+            at.index, self.column if column is None else column, first_lane, parity
+        )
 
     def load(
         self,

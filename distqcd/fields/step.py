@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from distqcd.kernels.device import Call
 from distqcd.kernels.memory import Array
@@ -10,7 +10,7 @@ from distqcd.kernels.memory import Array
 
 @dataclass(frozen=True)
 class Step:
-    """`partials` are the sums of its last kernel: one array, or interior and exterior."""
+    """`partials` are the sums of its last kernel, by parity and by interior and exterior."""
 
     calls: tuple[Call, ...] = ()
     partials: tuple[Array, ...] = ()
@@ -24,3 +24,7 @@ class Step:
         return Step(
             self.calls + later.calls, later.partials, self.communicates or later.communicates
         )
+
+    def __or__(self, beside: Step) -> Step:
+        """Both steps, as two parts of one sum."""
+        return replace(self + beside, partials=self.partials + beside.partials)

@@ -47,6 +47,7 @@ class SiteArray:
 
     Block b of column c is number c * column_step + b * block_step. `data` has the column first,
     except in message buffers, where the block comes first so that a message is contiguous.
+    An array holds one parity, unless it has a `parity_step`: the blocks from even sites to odd.
     """
 
     data: Array
@@ -55,20 +56,33 @@ class SiteArray:
     packet: int
     column_step: RuntimeInt
     block_step: RuntimeInt = 1
+    parity_step: RuntimeInt = None
 
     @property
     def columns(self) -> int:
         return len(self.data)
 
+    @property
+    def whole(self) -> bool:
+        return self.parity_step is not None
+
     def __getitem__(self, columns: slice) -> SiteArray:
         return replace(self, data=self.data[columns])
 
-    def address(self, place: Int, column: Index, first_lane: Index = 0) -> Pointer:
+    def zeroed(self) -> SiteArray:
+        self.data.fill(0)
+        return self
+
+    def address(
+        self, place: Int, column: Index, first_lane: Index = 0, parity: Index = 0
+    ) -> Pointer:
         """Traced. `place` is an index in a site kernel, and block * slots + slot in any other."""
         block: Int = place
         slot: Index = first_lane
         if tape().lanes == 1:
             block, slot = place >> (self.slots.bit_length() - 1), place & (self.slots - 1)
+        if self.whole:
+            block += self.parity_step * parity
         size = self.record.reals * self.slots
         start: Pointer = self.data + (self.column_step.widened() * column) * size
         block_start: Int = (block * self.block_step).widened() * size

@@ -10,21 +10,20 @@ import numpy as np
 import numpy.typing as npt
 
 from distqcd.comm.communicator import communicator
-from distqcd.comm.grid import ExtentsLike, show
+from distqcd.comm.grid import ExtentsLike
 from distqcd.errors import InputError
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.random import Random, random_stream
-from distqcd.fields.shell import Shell, Surroundings
+from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
-from distqcd.fields.storage import Record, SiteArray
+from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, total
-from distqcd.fields.transfer import as_numbers, export_local, gather_whole, import_local, local_part
-from distqcd.gauge.derived import Derived
+from distqcd.fields.transfer import as_numbers, import_local, local_part
 from distqcd.gauge.group import COLORS, adjoint, reunitarised
+from distqcd.gauge.link_field import LinkField
 from distqcd.gauge.paths import PLANES, path_product, plane_directions
-from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Real, norm2, reals, where
 
 UNITARITY_TOLERANCE = 1e-5
@@ -53,25 +52,13 @@ def _trace_and_faults(site: Site, links: SiteArray) -> None:
     site.add(np.trace(link).real, where(finite, 0, 1), where(unitary, 0, 1))
 
 
-class GaugeField:
-    """U[t, z, y, x, direction, row, column]. Every method but `local` is collective.
-
-    The constructors pass their keywords (grid, device, comm, ...) on to `Lattice`.
-    """
+class GaugeField(LinkField):
+    """Unitary links. The constructors pass their keywords (grid, device, ...) on to `Lattice`."""
 
     def __init__(self, lattice: Lattice, colors: int) -> None:
         if colors not in COLORS:
             raise InputError(f"a gauge field has 2 or 3 colours, not {colors}")
-        self.lattice, self.colors = lattice, int(colors)
-        record = Record((self.colors, self.colors))
-        needed = 2 * lattice.bytes_per_parity(record, 4)
-        lattice.placement.require_memory(needed, f"a gauge field on {show(lattice.shape)}")
-        self.halves = tuple(lattice.empty(record, 4) for _ in PARITIES)
-        # Counts changes, so that whatever was derived from the links can tell that it is stale.
-        self.version = 0
-        # Shared by all operators on this field.
-        self.derived = Derived()
-        self._shell: Shell | None = None
+        super().__init__(lattice, int(colors), purpose="a gauge field")
 
     @classmethod
     def unit(cls, lattice: ExtentsLike, colors: int = 3, **placement: Any) -> GaugeField:
@@ -112,27 +99,6 @@ class GaugeField:
         for destination, source in zip(twin.halves, self.halves, strict=True):
             self.lattice.device.copy(destination.data, source.data)
         return twin
-
-    @property
-    def local(self) -> Array:
-        """A NumPy or CuPy copy of this rank's part."""
-        return export_local(self.lattice, self.halves, column_first=False)
-
-    def to_numpy(self) -> npt.NDArray[np.complex128]:
-        """The whole field, on every rank."""
-        return gather_whole(self.lattice, self.local, 0)
-
-    def around(self, parity: int) -> Surroundings:
-        """The links within one step of the sites of `parity`, corners included."""
-        if self._shell is None:
-            self._shell = Shell(self.lattice, self.halves)
-        return self._shell.around(parity)
-
-    def changed(self, parity: int, mu: int) -> None:
-        """Whoever writes links calls this afterwards."""
-        self.version += 1
-        if self._shell is not None:
-            self._shell.refresh(parity, mu)
 
     def plaquettes(self) -> Floats:
         """The mean Re tr / N in the planes xy, xz, yz, xt, yt and zt."""

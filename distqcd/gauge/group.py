@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from distqcd.kernels.numbers import Tensor, dot, norm2, settled
+from distqcd.kernels.control import Variable, break_if, loop
+from distqcd.kernels.numbers import Tensor, dot, norm2, settled, where
 
 COLORS = (2, 3)
+_TINY, _NEWTON_STEPS = 1e-60, 30
 
 
 def last_row(rows: Any) -> list[Any]:
@@ -37,3 +39,43 @@ def reunitarised(matrix: Tensor) -> Tensor:
 
 def adjoint(matrix: Tensor) -> Tensor:
     return matrix.conj().T
+
+
+def _cofactors(matrix: Tensor) -> Tensor:
+    """Their complex conjugates, that is conj(det) times the inverse of the adjoint."""
+    size = len(matrix)
+    rows = [last_row(np.roll(matrix, -1 - i, axis=0)[:-1]) for i in range(size)]
+    signs = [1, 1, 1] if size == 3 else [-1, 1]
+    cofactors: Tensor = settled(np.array(rows) * np.array(signs, object)[:, None])
+    return cofactors
+
+
+def _unit_length(values: Tensor) -> Tensor:
+    scaled: Tensor = settled(values * (1 / (norm2(values) + _TINY**4).sqrt()))
+    return scaled
+
+
+def unitary_part(matrix: Tensor) -> Tensor:
+    """Traced: F (F^+ F)^(-1/2), in U(N).
+
+    This is Newton's iteration X <- X + X^-+ with both terms scaled to unit length. The determinant
+    then enters only by its phase, so a singular F still gives a unitary result.
+    """
+    size = len(matrix)
+    current = Variable(_unit_length(matrix + np.eye(size) * _TINY))
+    converged = Variable(0.0)
+    with loop(_NEWTON_STEPS):
+        x = current.get()
+        cofactors = _unit_length(_cofactors(x))
+        # The cofactors' cofactors are det * X, and accurate even with two small singular values.
+        determinant = settled(dot(cofactors, x) if size == 2 else dot(x, _cofactors(cofactors)))
+        phase = where(norm2(determinant) > _TINY**4, _unit_length(np.array([determinant]))[0], 1)
+        partner = settled(cofactors * phase)
+        # A matrix of rank 1 has no cofactors, and any full-rank nudge will do.
+        partner = where(norm2(partner) > 0.5, partner, np.eye(size) * 1e-8)
+        done = converged.get() > 0.5
+        current.set(where(done, x, _unit_length(x + partner)))
+        converged.set(where(done | (norm2(settled(x - partner)) < 1e-17), 1, 0))
+        break_if((converged.get() < 0.5).any().equals(0))
+    unitary: Tensor = current.get() * size**0.5
+    return unitary

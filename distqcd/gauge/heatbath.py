@@ -63,7 +63,7 @@ def _update(
     site: Site, links: Surroundings, mu: Int, rotation: Callable[[int, Real, Tensor], Tensor]
 ) -> None:
     """Multiply the link by rotation(subgroup, k, V), where its plaquettes' SU(2) part is k V."""
-    staples, link = staple_sum(site, links, mu), links.load(site, mu)
+    staples, link = adjoint(staple_sum(site, links, mu)), links.load(site, mu)
     for subgroup, pair in enumerate(itertools.combinations(range(len(link)), 2)):
         rows = list(pair)
         w = link[rows] @ staples[:, rows]

@@ -13,7 +13,7 @@ from distqcd.fields.site import Site
 from distqcd.gauge.group import adjoint
 from distqcd.kernels.control import Variable, loop
 from distqcd.kernels.integers import Index, Int, choose
-from distqcd.kernels.numbers import Tensor
+from distqcd.kernels.numbers import Tensor, settled
 
 # The six planes (mu, nu) with mu < nu; the first three are spatial.
 PLANES = ((0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3))
@@ -46,13 +46,27 @@ def path_product(
     return reduce(matmul, map(link, steps))
 
 
+def other_direction(mu: Index, number: Index) -> Index:
+    """The three directions besides mu, by `number` from 0 to 2."""
+    return (mu + number + 1) & 3
+
+
+def staple_pair(
+    site: Site, links: Surroundings, mu: Index, nu: Index, middle: Surroundings, column: Index
+) -> Tensor:
+    """The two paths (+-nu, mu, -+nu) from x to x + mu, with `middle`'s column as their mu link."""
+    total = np.zeros(())
+    for sign in (1, -1):
+        out = path_product(site, links, [(nu, sign)]) @ middle.load(site, column, [(nu, sign)])
+        back = path_product(site, links, [(nu, -sign)], [(mu, 1), (nu, sign)])
+        total = settled(total + out @ back)
+    return total
+
+
 def staple_sum(site: Site, links: Surroundings, mu: Int) -> Tensor:
-    """The six staples from x + mu back to x: U_mu(x) times this is the sum of its plaquettes."""
+    """The six staples from x to x + mu."""
     total = Variable(np.zeros(links.halves[0].record.shape, complex))
     with loop(3) as other:
-        nu = (mu + other + 1) & 3
-        for sign in (1, -1):
-            staple = path_product(site, links, [(nu, sign), (mu, -1), (nu, -sign)], [(mu, 1)])
-            total.set(total.get() + staple)
+        total.set(total.get() + staple_pair(site, links, mu, other_direction(mu, other), links, mu))
     staples: Tensor = total.get()
     return staples

@@ -2,123 +2,100 @@
 
 from __future__ import annotations
 
-import math
-import time
+from collections.abc import Iterator, Sequence
+from typing import Unpack
 
-import numpy as np
-import numpy.typing as npt
-
-from distqcd.comm.console import progress
-from distqcd.dirac.operator import DiracOperator
+from distqcd.dirac.normal import Normal
+from distqcd.dirac.operator import DiracOperator, HermitianForm
+from distqcd.dirac.staggered import Staggered
 from distqcd.errors import InputError
-from distqcd.fields.blas import bind_norm1, combine
+from distqcd.fields.blas import bind_norm1
 from distqcd.fields.layout import PARITIES
-from distqcd.fields.precision import Precision, PrecisionLike
 from distqcd.fields.quark_field import QuarkField
-from distqcd.fields.sums import Floats, total
-from distqcd.inversion.refinement import Refinement
-from distqcd.inversion.strategy import ladder
-from distqcd.parameters import real_number, whole_number
-
-TOLERANCE = 1e-10
-MAX_ITERATIONS = 100_000
-_TIGHTEST_TOLERANCE = 1e-15
-# Beyond this, a batch gains nothing from sharing links and only crowds the caches.
-_WIDEST_BATCH = 24
-# The most that any rung needs, in fp64 vectors of one parity, with room for halos.
-_WORK_VECTORS, _OPERATOR_VECTORS = 13, 12
-# Sources outside 2^-128 to 2^128 are rescaled, so that squares stay far from the limits of fp64.
-_SAFE_EXPONENT = 128
-
-
-class Solution(QuarkField):
-    """A quark field, and per column: its iterations, true relative residual and final method."""
-
-    iterations: npt.NDArray[np.int64]
-    residuals: Floats
-    methods: list[str]
-    seconds: float
-
-
-def check_tolerance(tolerance: float) -> float:
-    if not _TIGHTEST_TOLERANCE <= real_number(tolerance, "the tolerance") < 1:
-        raise InputError(
-            f"the tolerance must be at least {_TIGHTEST_TOLERANCE:g} and below 1, not {tolerance}"
-        )
-    return float(tolerance)
-
-
-def _safe_scales(source: QuarkField) -> Floats:
-    sizes = total(source.lattice, *(bind_norm1(source.lattice, half) for half in source.halves))[
-        :, 0
-    ]
-    if not np.isfinite(sizes).all():
-        raise InputError(
-            f"column {np.argmin(np.isfinite(sizes))} of the source holds NaN or infinity"
-        )
-    exponents = np.clip(np.frexp(sizes)[1], -1000, 1000)
-    return np.ldexp(1.0, np.where(abs(exponents) > _SAFE_EXPONENT, -exponents, 0))
-
-
-def _batch_width(operator: DiracOperator, columns: int) -> int:
-    for parity in PARITIES:  # Build the operator's fields first, so that their memory is counted.
-        operator.hop(parity, Precision.DOUBLE, 1.0)
-        operator.site_matrix(parity, Precision.DOUBLE, inverse=True)
-    placement, vector = (
-        operator.lattice.placement,
-        operator.lattice.bytes_per_parity(operator.record),
-    )
-    placement.require_memory((_WORK_VECTORS + _OPERATOR_VECTORS) * vector, "solving one column")
-    fitting = (placement.free_bytes() // vector - _OPERATOR_VECTORS) // _WORK_VECTORS
-    batches = math.ceil(columns / max(1, min(fitting, _WIDEST_BATCH)))
-    return math.ceil(columns / batches)
+from distqcd.fields.sums import total
+from distqcd.inversion import batches
+from distqcd.inversion.batches import Solution, cut_to_fit, safe_scales, solving
+from distqcd.inversion.even_odd_refinement import EvenOddRefinement
+from distqcd.inversion.shifted import solve_shifted
+from distqcd.inversion.strategy import Settings, Strategy
+from distqcd.solvers.krylov import Bools
 
 
 def solve(
-    operator: DiracOperator,
+    operator: DiracOperator | HermitianForm | Normal,
     source: QuarkField,
     *,
-    tolerance: float = TOLERANCE,
-    method: str = "auto",
-    precision: PrecisionLike = "auto",
-    max_iterations: int = MAX_ITERATIONS,
+    guess: QuarkField | None = None,
+    **settings: Unpack[Settings],
 ) -> Solution:
     """x with |b - M x| <= tolerance |b| for every column, checked in fp64 on the whole lattice.
 
-    Iterations start in `precision` and rise from there; `method` "auto" goes from BiCGstab to CG.
+    The settings are tolerance=1e-10, method="auto", precision="auto" and max_iterations=100000.
+    Iterations start in `precision` and rise from there, and "auto" changes method where that helps.
     A column that fails with all of them raises ConvergenceError. Collective.
     """
-    started = time.perf_counter()
+    if isinstance(operator, Normal):
+        if guess is not None:
+            raise InputError("a solve with a Normal operator takes no guess")
+        return solve_shifted(operator, source, [0], **settings)[0]
+    if isinstance(operator, HermitianForm):
+        source = operator.conjugated(source)
+        operator = operator.operator
     if not isinstance(operator, DiracOperator):
         raise InputError(f"solve takes a quark operator, not {type(operator).__name__}")
     operator.require_field(source)
-    rungs, tolerance = ladder(method, precision), check_tolerance(tolerance)
-    limit = whole_number(max_iterations, "max_iterations")
+    strategy, scales = Strategy(operator.suits_bicgstab, **settings), safe_scales(source)
+    start = source.zeros_like()
+    if guess is not None:
+        # A zero source has the solution zero, whatever was guessed.
+        start += guess * ((1 if scales is None else scales) * _nonzero(source))
+    source, solution = source if scales is None else source * scales, Solution(start)
 
-    scales = _safe_scales(source)
-    rescaled = bool((scales != 1).any())
-    source = source * scales if rescaled else source
-    solution = Solution(source.lattice, source.zeros_like().halves, batched=source.batched)
-    width = _batch_width(operator, source.columns)
-    solution.iterations = np.zeros(source.columns, np.int64)
-    solution.residuals, solution.methods = np.zeros(source.columns), []
-
-    with progress(source.columns, "solving", bar_format="{l_bar}{bar}| {elapsed}") as bar:
-
-        def report(residuals: Floats) -> None:
-            digits = np.log(np.clip(np.nan_to_num(residuals, nan=1), tolerance, 1))
-            bar.update(max(0, len(solution.methods) + digits.sum() / math.log(tolerance) - bar.n))
-
-        for first in range(0, source.columns, width):
-            batch = slice(first, first + width)
-            refinement = Refinement(operator, source[batch], solution[batch], report)
-            refinement.run(rungs, tolerance, limit)
-            solution.iterations[batch] = refinement.iterations
-            solution.residuals[batch] = refinement.residuals
-            solution.methods += [str(rungs[rung]) for rung in refinement.rungs]
+    with solving([solution], scales, strategy.tolerance) as reporter:
+        for batch in cut_to_fit(
+            operator, source.columns, batches.WORK_VECTORS, batches.WIDEST_BATCH
+        ):
+            refinement = EvenOddRefinement(
+                operator, source[batch], solution[batch], strategy, guessed=guess is not None
+            )
+            refinement.run(reporter(batch))
+            solution.note(batch, refinement)
             del refinement  # Its vectors make room for the next batch's.
-
-    for half in solution.halves if rescaled else ():
-        combine(source.lattice, half, (1 / scales, half))
-    solution.seconds = time.perf_counter() - started
     return solution
+
+
+def _nonzero(source: QuarkField, parities: tuple[int, ...] = PARITIES) -> Bools:
+    steps = [bind_norm1(source.lattice, source.halves[parity]) for parity in parities]
+    return total(source.lattice, *steps)[:, 0] > 0
+
+
+def _staggered_masses(
+    operators: Sequence[Staggered], source: QuarkField, settings: Settings
+) -> Iterator[Solution]:
+    """x = M^+ (4 mass^2 - D^2)^-1 b, by one multi-shift solve for each parity that b touches."""
+    lightest = min(operators, key=lambda operator: abs(operator.mass))
+    shifts = [4 * (operator.mass**2 - lightest.mass**2) for operator in operators]
+    parts = [
+        solve_shifted(Normal(lightest, parity=parity), source, shifts, **settings)
+        for parity in PARITIES
+        if _nonzero(source, (parity,)).any()
+    ]
+    for k, operator in enumerate(operators):
+        own = [part[k] for part in parts]
+        guess = operator.dagger @ sum(own, source.zeros_like())
+        solution = solve(operator, source, guess=guess, **settings)
+        for each in own:
+            solution.iterations += each.iterations
+            solution.seconds += each.seconds / len(operators)
+        yield solution
+
+
+def solve_each(
+    operators: Sequence[DiracOperator], source: QuarkField, **settings: Unpack[Settings]
+) -> Iterator[Solution]:
+    """`solve` for each operator in turn. Staggered ones that differ only in mass share the work."""
+    staggered = [operator for operator in operators if isinstance(operator, Staggered)]
+    if len(staggered) > 1 and all(map(staggered[0].shares_hop_with, operators)):
+        staggered[0].require_field(source)
+        return _staggered_masses(staggered, source, settings)
+    return (solve(operator, source, **settings) for operator in operators)

@@ -1,14 +1,27 @@
-"""Which methods and precisions a column tries, fastest first."""
+"""Which methods and precisions a column tries, fastest first, and when it has done."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from distqcd.errors import InputError
 from distqcd.fields.precision import Precision, PrecisionLike, precision_named
+from distqcd.parameters import real_number, whole_number
 
 METHODS = ("auto", "bicgstab", "cg")
+TOLERANCE = 1e-10
+MAX_ITERATIONS = 100_000
+_TIGHTEST_TOLERANCE = 1e-15
 _ASCENDING = (Precision.HALF, Precision.SINGLE, Precision.DOUBLE)
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of every solve."""
+
+    tolerance: float
+    method: str
+    precision: PrecisionLike
+    max_iterations: int
 
 
 class Rung(NamedTuple):
@@ -19,23 +32,38 @@ class Rung(NamedTuple):
     def patience(self) -> int:
         """Iterations without progress before a column moves on. CG's residual has long plateaus."""
         if self.precision is Precision.HALF:
-            return 100
-        return 5000 if self.method == "cg" else 400
+            return 100 if self.method == "bicgstab" else 1000
+        return 400 if self.method == "bicgstab" else 5000
 
     def __str__(self) -> str:
         return f"{self.method} {self.precision.value}"
 
 
-def ladder(method: str, precision: PrecisionLike) -> list[Rung]:
+class Strategy:
     """`precision` is the lowest to use."""
-    if method not in METHODS:
-        raise InputError(f"the solver must be one of {', '.join(METHODS)}, not {method!r}")
-    if precision == "auto":
-        precision = Precision.SINGLE if method == "cg" else Precision.HALF
-    precisions = _ASCENDING[_ASCENDING.index(precision_named(precision)) :]
-    if method != "auto":
-        return [Rung(method, each) for each in precisions]
-    # What stops BiCGstab in fp32 is the spectrum, which more digits do not cure.
-    return [Rung("bicgstab", each) for each in precisions[:-1] or precisions] + [
-        Rung("cg", each) for each in precisions if each is not Precision.HALF
-    ]
+
+    def __init__(
+        self,
+        suits_bicgstab: bool,
+        tolerance: float = TOLERANCE,
+        method: str = "auto",
+        precision: PrecisionLike = "auto",
+        max_iterations: int = MAX_ITERATIONS,
+    ) -> None:
+        self.tolerance = real_number(tolerance, "the tolerance")
+        if not _TIGHTEST_TOLERANCE <= self.tolerance < 1:
+            raise InputError(
+                f"the tolerance must be from {_TIGHTEST_TOLERANCE:g} to below 1, not {tolerance}"
+            )
+        if method not in METHODS:
+            raise InputError(f"the solver must be one of {', '.join(METHODS)}, not {method!r}")
+        self.max_iterations = whole_number(max_iterations, "max_iterations")
+        if method == "auto" and not suits_bicgstab:
+            method = "cg"
+        lowest = Precision.HALF if precision == "auto" else precision_named(precision)
+        precisions = _ASCENDING[_ASCENDING.index(lowest) :]
+        self.ladder = [Rung(method, each) for each in precisions]
+        if method == "auto":
+            # What stops BiCGstab in fp32 is the spectrum, which more digits do not cure.
+            self.ladder = [Rung("bicgstab", each) for each in precisions[:-1] or precisions]
+            self.ladder += [Rung("cg", each) for each in precisions if each is not Precision.HALF]

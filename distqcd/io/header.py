@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from distqcd.io.checksums import Checksum
 
 @dataclass(frozen=True)
 class Header:
-    """The links lie at `offset` as [t, z, y, x, direction, row, column, re/im] of `number_type`."""
+    """The links lie at `offset` as [t, z, y, x, direction, row, column, re/im] of `number_type`.
+
+    If `planar`, they lie as [column, direction, t, z, y, x, re/im], with a single row.
+    """
 
     format: str
     lattice: Extents
@@ -27,6 +31,7 @@ class Header:
     # The stored plaquette and link trace, where the format defines them.
     plaquette: float | None = None
     link_trace: float | None = None
+    planar: bool = False
 
     @property
     def site_bytes(self) -> int:
@@ -35,6 +40,14 @@ class Header:
     @property
     def data_bytes(self) -> int:
         return math.prod(self.lattice) * self.site_bytes
+
+
+class Hints(NamedTuple):
+    """What is known of a file besides its content."""
+
+    name: str
+    size: int
+    lattice: Extents | None
 
 
 def number(text: str | None, name: str, base: int = 10) -> int:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, BinaryIO
 from xml.sax.saxutils import escape, unescape
@@ -13,16 +15,18 @@ import numpy as np
 
 from distqcd.comm.grid import show
 from distqcd.errors import InputError
+from distqcd.gauge.field import GaugeField
 from distqcd.io import lime
 from distqcd.io.checksums import SCIDAC
-from distqcd.io.header import Header, number
+from distqcd.io.header import Header, Hints, number
 
 # Of the <distqcd> element in scidac-file-xml.
 FORMAT_VERSION = 1
+_BY_SITE_BYTES = {n * n * bits: (n, bits) for n in (2, 3) for bits in (32, 64)}
 _XML = '<?xml version="1.0" encoding="UTF-8"?>'
 
 
-def recognises(opening: bytes) -> bool:
+def recognises(opening: bytes, _size: int = 0) -> bool:
     return opening.startswith(lime.MAGIC)
 
 
@@ -47,7 +51,7 @@ def _from_scidac(file_xml: str, record_xml: str) -> tuple[tuple[int, ...], int, 
     return lattice, colors, colors, 64 if _element(record_xml, "precision") == "D" else 32
 
 
-def read_header(file: BinaryIO) -> Header:
+def read_header(file: BinaryIO, hints: Hints) -> Header:
     records = lime.records(file)
 
     def text(name: str, among: list[lime.Record]) -> str:
@@ -76,8 +80,12 @@ def read_header(file: BinaryIO) -> Header:
     elif scidac_file:
         record_xml = text("scidac-private-record-xml", before)
         lattice, colors, rows, bits = _from_scidac(scidac_file, record_xml)
+    elif hints.lattice is None:
+        raise InputError("it has no ildg-format record, so give its extents with --lattice")
     else:
-        raise InputError("it has no ildg-format record, so its lattice extents are unknown")
+        lattice = hints.lattice
+        colors, bits = _BY_SITE_BYTES.get(data.length // math.prod(lattice), (3, 64))
+        rows = colors
     if bits not in (32, 64) or colors not in (2, 3) or rows not in (colors - 1, colors):
         raise InputError(f"its header is corrupt: {bits} bits, {colors} colours and {rows} rows")
 
@@ -99,7 +107,7 @@ def read_header(file: BinaryIO) -> Header:
 
 
 def read_provenance(file: BinaryIO) -> dict[str, Any]:
-    """What `opening_records` was told; empty for files of other programs."""
+    """What `begin` was told; empty for files of other programs."""
     texts = [record.text(file) for record in lime.records(file) if record.name == "scidac-file-xml"]
     found = _element(texts[0], "provenance") if texts and "<distqcd>" in texts[0] else None
     try:
@@ -116,9 +124,14 @@ def _elements(**values: object) -> str:
     return "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in values.items())
 
 
-def opening_records(header: Header, plaquette: float, provenance: Mapping[str, Any]) -> bytes:
-    """Everything before the links, in the order that QIO writes and expects."""
-    colors, bits = header.colors, 8 * int(header.number_type[2:])
+def begin(
+    links: GaugeField, _name: str, bits: int, provenance: Mapping[str, Any]
+) -> tuple[Header, bytes]:
+    """The header and everything before the links, in the order that QIO writes and expects."""
+    if bits not in (32, 64):
+        raise InputError(f"an ILDG file has 32 or 64 bits, not {bits!r}")
+    colors, plaquette = links.colors, links.plaquette()
+    header = Header("ildg", links.lattice.shape, colors, colors, f">f{bits // 8}", 0, SCIDAC, None)
     letter = "D" if bits == 64 else "F"
     private_file = _elements(
         version=1.1, spacetime=4, dims=" ".join(map(str, header.lattice)), volfmt=0
@@ -153,10 +166,11 @@ def opening_records(header: Header, plaquette: float, provenance: Mapping[str, A
         ("ildg-format", f'<ildgFormat xmlns="http://www.lqcd.org/ildg">{ildg}</ildgFormat>', 0),
     ]
     records = b"".join(lime.text_record(name, _XML + xml, flags) for name, xml, flags in texts)
-    return records + lime.record_header("ildg-binary-data", header.data_bytes)
+    records += lime.record_header("ildg-binary-data", header.data_bytes)
+    return replace(header, offset=len(records)), records
 
 
-def closing_record(checksum: tuple[int, ...]) -> bytes:
+def ending(checksum: tuple[int, ...]) -> bytes:
     sums = _elements(version=1.0, suma=f"{checksum[0]:08x}", sumb=f"{checksum[1]:08x}")
     xml = f"{_XML}<scidacChecksum>{sums}</scidacChecksum>"
     return lime.text_record("scidac-checksum", xml, lime.MESSAGE_END)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from distqcd.errors import InputError
 from distqcd.io.checksums import MILC
-from distqcd.io.header import Header
+from distqcd.io.header import Header, Hints
 
 _MAGIC, _OLD_MAGIC = 20103, 59354
 # Magic, extents, time stamp, site order, checksums. The old header ends in two floats.
@@ -17,11 +17,11 @@ _OPENINGS = {
 }
 
 
-def recognises(opening: bytes) -> bool:
+def recognises(opening: bytes, _size: int = 0) -> bool:
     return opening[:4] in _OPENINGS
 
 
-def read_header(file: BinaryIO) -> Header:
+def read_header(file: BinaryIO, _hints: Hints) -> Header:
     order, magic = _OPENINGS[file.read(4)]
     layout = struct.Struct(order + _LAYOUTS[magic])
     file.seek(0)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from distqcd.errors import InputError
 from distqcd.io.checksums import NERSC
-from distqcd.io.header import Header, number
+from distqcd.io.header import Header, Hints, number
 
 _LONGEST_HEADER = 1 << 20
 # A bare IEEE32 or IEEE64 is big-endian for most writers; the checksum exposes the others.
@@ -18,7 +18,7 @@ _NUMBER_TYPES = {
 }
 
 
-def recognises(opening: bytes) -> bool:
+def recognises(opening: bytes, _size: int = 0) -> bool:
     return opening.lstrip().startswith(b"BEGIN_HEADER")
 
 
@@ -29,7 +29,7 @@ def _measurement(entries: dict[str, str], key: str) -> float | None:
         raise InputError(f"its header is corrupt: {key} is {entries[key][:40]!r}") from None
 
 
-def read_header(file: BinaryIO) -> Header:
+def read_header(file: BinaryIO, _hints: Hints) -> Header:
     start = file.read(_LONGEST_HEADER)
     if (end := re.search(rb"\nEND_HEADER[ \t\r]*\n", start)) is None:
         raise InputError("it is truncated or corrupt: its header has no END_HEADER")

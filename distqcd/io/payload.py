@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from distqcd.comm.files import Block, BlockFile, Bytes
+from distqcd.comm.files import Block, BlockFile, Bytes, pieces
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import Ints, lexicographic
 from distqcd.fields.transfer import copy_sites
@@ -18,10 +19,25 @@ from distqcd.gauge.group import last_row
 from distqcd.io.header import Header
 
 
-def _block(lattice: Lattice, header: Header) -> Block:
-    return Block(
-        header.offset, header.site_bytes, lattice.shape, lattice.local_shape, lattice.origin
-    )
+@contextmanager
+def _planes(
+    lattice: Lattice, path: Path, header: Header, *, write: bool
+) -> Iterator[list[BlockFile]]:
+    """One file view, or for a planar format one per direction and column, in that order."""
+    numbers = [0]
+    if header.planar:
+        numbers = [4 * column + mu for mu in range(4) for column in range(header.colors)]
+    site_bytes = header.site_bytes // len(numbers)
+    extents = lattice.shape, lattice.local_shape, lattice.origin
+    blocks = [
+        Block(header.offset + n * site_bytes * lattice.volume, site_bytes, *extents)
+        for n in numbers
+    ]
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(closing(BlockFile(lattice.comm, path, block, write=write)))
+            for block in blocks
+        ]
 
 
 def _global_sites(lattice: Lattice, sites: range) -> Ints:
@@ -43,10 +59,10 @@ def _decoded(data: Bytes, header: Header) -> npt.NDArray[Any]:
 def read_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]:
     """Fill a new field from the file, and return the checksum of what was read. Collective."""
     lattice, sums = links.lattice, []
-    block = _block(lattice, header)
-    with closing(BlockFile(lattice.comm, path, block, write=False)) as file:
-        for sites in block.pieces():
-            data = file.read(sites)
+    with _planes(lattice, path, header, write=False) as files:
+        for sites in pieces(lattice.local_volume, header.site_bytes):
+            parts = [file.read(sites) for file in files]
+            data = np.hstack(parts) if header.planar else parts[0]
             numbers = _global_sites(lattice, sites)
             sums.append(header.checksum.of_piece(data, numbers, header.number_type[0]))
             plain = lattice.device.upload(_decoded(data, header))
@@ -57,18 +73,19 @@ def read_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]
 
 
 def write_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]:
-    """Write all rows of the links into an existing file, and return their checksum. Collective."""
+    """Write the links into an existing file, and return their checksum. Collective."""
     lattice, sums = links.lattice, []
-    block = _block(lattice, header)
-    with closing(BlockFile(lattice.comm, path, block, write=True)) as file:
-        for sites in block.pieces():
+    with _planes(lattice, path, header, write=True) as files:
+        for sites in pieces(lattice.local_volume, header.site_bytes):
             plain = lattice.device.empty((len(sites), 4, links.halves[0].record.reals), np.float64)
             copy_sites(
                 lattice, links.halves, plain, into_plain=True, column_first=False, sites=sites
             )
-            values = lattice.device.to_host(plain).astype(header.number_type)
+            stored = lattice.device.to_host(plain)[..., : 2 * header.rows * header.colors]
+            values = stored.astype(header.number_type)
             data = values.reshape(len(sites), -1).view(np.uint8)
             numbers = _global_sites(lattice, sites)
             sums.append(header.checksum.of_piece(data, numbers, header.number_type[0]))
-            file.write(data)
+            for file, part in zip(files, np.hsplit(data, len(files)), strict=True):
+                file.write(np.ascontiguousarray(part))
     return header.checksum.of_file(lattice.comm, sums)

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from distqcd.comm.communicator import communicator
-from distqcd.comm.grid import parse_extents, show
+from distqcd.comm.grid import Extents, ExtentsLike, parse_extents, show
 from distqcd.errors import InputError
 from distqcd.fields.lattice import Lattice
 from distqcd.gauge.field import GaugeField
-from distqcd.io import ildg, milc, nersc
+from distqcd.io import ildg, milc, nersc, su2hmc
 from distqcd.io.checksums import hexadecimal
-from distqcd.io.header import Header
+from distqcd.io.header import Header, Hints
 from distqcd.io.payload import read_links
 
 PathLike = str | os.PathLike[str]
+# su2hmc has no magic number, so it comes last.
+_FORMATS = ildg, nersc, milc, su2hmc
 # Headers give as few as six digits, often computed in single precision.
 _MEASUREMENT_TOLERANCE = 1e-5
 
@@ -36,20 +38,21 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def read_header(path: Path) -> Header:
-    """The header, checked against the file's size. Not collective."""
+def read_header(path: Path, lattice: Extents | None = None) -> Header:
+    """The header, checked against the file's size and the extents expected. Not collective."""
     with _opened(path) as file:
-        opening = file.read(64)
-        module = next((each for each in (ildg, nersc, milc) if each.recognises(opening)), None)
+        opening, size = file.read(64), file.seek(0, os.SEEK_END)
+        module = next((each for each in _FORMATS if each.recognises(opening, size)), None)
         if module is None:
-            raise InputError(
-                "it is no ILDG, SciDAC, NERSC or MILC file" if opening else "it is empty"
-            )
+            kinds = "no ILDG, SciDAC, NERSC or MILC file, and no whole su2hmc file"
+            raise InputError(f"it is {kinds if size else 'empty'}")
         file.seek(0)
-        header: Header = module.read_header(file)
+        header: Header = module.read_header(file, Hints(path.name, size, lattice))
         parse_extents(header.lattice, "lattice in its header")
-        present = file.seek(0, os.SEEK_END) - header.offset
-        if present < header.data_bytes or (module is not ildg and present > header.data_bytes):
+        if lattice not in (None, header.lattice):
+            raise InputError(f"its lattice is {show(header.lattice)}, not {show(lattice or ())}")
+        present = size - header.offset
+        if present < header.data_bytes or (module in (nersc, milc) and present > header.data_bytes):
             raise InputError(
                 f"it is {'truncated' if present < header.data_bytes else 'corrupt'}: the lattice"
                 f" {show(header.lattice)} needs {header.data_bytes} bytes of links, and it has"
@@ -64,11 +67,14 @@ def read_provenance(path: Path) -> dict[str, Any]:
         return ildg.read_provenance(file) if ildg.recognises(file.read(4)) else {}
 
 
-def load_with_header(path: PathLike, **placement: Any) -> tuple[GaugeField, Header]:
+def load_with_header(
+    path: PathLike, lattice: ExtentsLike | None = None, **placement: Any
+) -> tuple[GaugeField, Header]:
     path, comm = Path(path), communicator(placement.get("comm"))
     if len(set(comm.gather(path))) > 1:
         raise InputError("the ranks were given different files; to split a job, pass comm=")
-    header = comm.on_root(lambda: read_header(path))
+    extents = None if lattice is None else parse_extents(lattice, "lattice")
+    header = comm.on_root(lambda: read_header(path, extents))
     links = GaugeField(Lattice(header.lattice, **placement), header.colors)
     checksum = read_links(links, path, header)
     if header.stored_checksum not in (None, checksum):
@@ -88,9 +94,10 @@ def load_with_header(path: PathLike, **placement: Any) -> tuple[GaugeField, Head
     return links, header
 
 
-def load(path: PathLike, **placement: Any) -> GaugeField:
-    """Read an ILDG, SciDAC, NERSC or MILC file; each rank reads only its part. Collective.
+def load(path: PathLike, lattice: ExtentsLike | None = None, **placement: Any) -> GaugeField:
+    """Read an ILDG, SciDAC, NERSC, MILC or su2hmc file; each rank reads only its part. Collective.
 
-    The keywords (grid, device, comm, ...) are those of `Lattice`.
+    `lattice` gives the extents of a file that does not state them. The other keywords (grid,
+    device, comm, ...) are those of `Lattice`.
     """
-    return load_with_header(path, **placement)[0]
+    return load_with_header(path, lattice, **placement)[0]

@@ -1,4 +1,4 @@
-"""Save a gauge field as ILDG. The file appears under its name only when it is complete."""
+"""Save a gauge field. The file appears under its name only when it is complete."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from distqcd.errors import InputError
 from distqcd.gauge.field import GaugeField
-from distqcd.io import ildg
-from distqcd.io.checksums import SCIDAC
-from distqcd.io.header import Header
+from distqcd.io import ildg, su2hmc
 from distqcd.io.payload import write_links
 from distqcd.io.reading import PathLike
 
@@ -32,19 +29,19 @@ def save(
     links: GaugeField,
     path: PathLike,
     *,
+    format: str = "ildg",
     bits: int = 64,
     provenance: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write ILDG with SciDAC records and checksum, replacing any file at `path`. Collective.
+    """Write an "ildg" or "su2hmc" file, replacing any at `path`. Collective.
 
-    `provenance` is stored as JSON, and `distqcd info` shows it.
+    ILDG has SciDAC records and a checksum, and keeps `provenance` as JSON for `distqcd info`.
     """
-    if bits not in (32, 64):
-        raise InputError(f"an ILDG file has 32 or 64 bits, not {bits!r}")
-    path, comm, colors = Path(path), links.lattice.comm, links.colors
-    header = Header("ildg", links.lattice.shape, colors, colors, f">f{bits // 8}", 0, SCIDAC, None)
-    opening = ildg.opening_records(header, links.plaquette(), provenance or {})
-    header = replace(header, offset=len(opening))
+    path, comm = Path(path), links.lattice.comm
+    module = {"ildg": ildg, "su2hmc": su2hmc}.get(format)
+    if module is None:
+        raise InputError(f"the format must be ildg or su2hmc, not {format!r}")
+    header, opening = module.begin(links, path.name, bits, provenance or {})
     draft = comm.on_root(lambda: path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}.part")
 
     def begin() -> None:
@@ -56,7 +53,7 @@ def save(
             with draft.open("ab") as file:
                 if file.tell() != header.offset + header.data_bytes:
                     raise InputError(f"cannot write all of {path}: the disk may be full")
-                file.write(ildg.closing_record(checksum))
+                file.write(module.ending(checksum))
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

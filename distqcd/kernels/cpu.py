@@ -26,7 +26,7 @@ from distqcd.kernels.memory import Array
 from distqcd.kernels.program import Domain, Program
 
 # Only the FMAs that the tracer wrote are fused, so a site rounds alike with any number of lanes.
-_FLAGS = ["-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-w"]
+_FLAGS = ["-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-w"]
 _CACHE_LINE = 64
 _CGROUPS = Path("/sys/fs/cgroup")
 

@@ -24,12 +24,12 @@ def _gaussian(site: Site, out: SiteArray, random: Random) -> None:
 
 
 def gaussian_source(
-    operator: DiracOperator, *, seed: int, columns: int | None = None
+    operator: DiracOperator, *, seed: int, step: int = 0, columns: int | None = None
 ) -> QuarkField:
-    """Noise with <|z|^2> = 1 in every component, the same on any rank grid."""
+    """Noise with <|z|^2> = 1 in every component, fixed by `seed` and `step` on any rank grid."""
     lattice = operator.lattice
     source = QuarkField.zeros(lattice, operator.record, columns)
-    random = random_stream(lattice, seed, "gaussian source")
+    random = random_stream(lattice, seed, "gaussian source", step)
     for parity, half in enumerate(source.halves):
         lattice.bind(_gaussian, parity, source.columns, Precision.DOUBLE, half, random)()
     return source

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from distqcd.fields.blas import bind_each
 from distqcd.fields.linear import LinearOperator
-from distqcd.fields.precision import Precision
 from distqcd.fields.random import Random, random_stream
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
@@ -95,18 +95,17 @@ def bicgstab(operator: LinearOperator, vectors: Vectors, state: State) -> tuple[
     Wilson quarks from a point.
     """
     lattice, r = operator.lattice, vectors.residual
-    v, shadow = lattice.empty(r.record, r.columns), lattice.empty(r.record)
+    v, shadow = lattice.like(r), lattice.like(r, columns=1)
     random = random_stream(lattice, 0, "shadow residual")
-    lattice.bind(_noise, operator.parity, 1, Precision.DOUBLE, shadow, random)()
+    bind_each(lattice, _noise, shadow, shadow, random)()
 
     running, updating = state.values[Row.RUNNING], state.values[Row.UPDATING]
-    shape = operator.parity, r.columns, r.record.precision
     first = operator.bind(vectors.direction, _FirstProduct(v, shadow), running)
     second = operator.bind(r, _SecondProduct(vectors.spare, r, shadow), running)
     iteration = (
         bind_fold(lattice, first, _alpha, state)
-        + lattice.bind(_half_step, *shape, r, v, state, active=running)
+        + bind_each(lattice, _half_step, r, r, v, state, active=running)
         + bind_fold(lattice, second, _omega, state)
-        + lattice.bind(_full_step, *shape, vectors, v, state, active=updating)
+        + bind_each(lattice, _full_step, r, vectors, v, state, active=updating)
     )
     return iteration, shadow

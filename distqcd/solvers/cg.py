@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from distqcd.fields.blas import bind_each
 from distqcd.fields.linear import LinearOperator
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
@@ -62,12 +63,11 @@ def cg(operator: LinearOperator, vectors: Vectors, state: State) -> tuple[Step, 
     """The iteration. It has no shadow vector: rho is the residual's own norm."""
     lattice, p = operator.lattice, vectors.direction
     running, updating = state.values[Row.RUNNING], state.values[Row.UPDATING]
-    shape = operator.parity, p.columns, p.record.precision
     product = operator.bind(p, _Product(vectors.spare, p), running)
-    residual = lattice.bind(_new_residual, *shape, vectors, state, active=running)
+    residual = bind_each(lattice, _new_residual, p, vectors, state, active=running)
     iteration = (
         bind_fold(lattice, product, _alpha, state)
         + bind_fold(lattice, residual, _beta, state)
-        + lattice.bind(_new_direction, *shape, vectors, state, active=updating)
+        + bind_each(lattice, _new_direction, p, vectors, state, active=updating)
     )
     return iteration, None

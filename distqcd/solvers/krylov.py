@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from distqcd.fields.blas import bind_norm2
+from distqcd.fields import blas
 from distqcd.fields.linear import LinearOperator
 from distqcd.fields.precision import Precision
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
-from distqcd.fields.sums import Floats, total
+from distqcd.fields.sums import Floats
 from distqcd.solvers.reliable_update import bind_start_and_update
 from distqcd.solvers.state import Row, State, Vectors
 
@@ -57,6 +57,10 @@ class Outcome(NamedTuple):
     reduction: Floats
     iterations: Floats
 
+    @property
+    def helped(self) -> Bools:
+        return self.reduction < 1
+
 
 class _Run:
     def __init__(
@@ -66,10 +70,10 @@ class _Run:
         self.device, self.precision = lattice.device, precision
         self.host = np.zeros((Row.COUNT, columns))
         self.state = State(self.device.upload(self.host), np.int32(columns))
-        self.solution = lattice.zeros(source.record, columns)
+        self.solution = lattice.like(source).zeroed()
         summed = Precision.SINGLE if precision is Precision.HALF else precision
         precisions = summed, precision, precision, precision
-        vectors = Vectors(*(lattice.zeros(source.record.at(p), columns) for p in precisions))
+        vectors = Vectors(*(lattice.like(source, p).zeroed() for p in precisions))
         iteration, shadow = method(operator, vectors, self.state)
         self.start, update = bind_start_and_update(
             operator, source, self.solution, vectors, shadow, self.state
@@ -126,7 +130,7 @@ def krylov_solve(
     """Iterate in `precision` from a zero solution. `report` gets the reductions as they change."""
     run = _Run(method, operator, source, precision)
     host = run.host
-    initial = np.sqrt(total(operator.lattice, bind_norm2(operator.lattice, source))[:, 0])
+    initial = blas.norms(operator.lattice, source)
     target = goal.reduction * initial
     true, best = initial.copy(), initial.copy()
     last_gain, gaps = np.zeros_like(initial), np.zeros_like(initial)

@@ -7,9 +7,10 @@ which keeps them within the range of fp16.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
+from distqcd.fields.blas import bind_each
 from distqcd.fields.linear import LinearOperator
-from distqcd.fields.precision import Precision
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
@@ -37,6 +38,10 @@ class _ScaledResidual:
         residual = settled((site.load(self.source) - product) * scale)
         site.add(norm2(residual))
         site.store(self.out, residual)
+
+
+def _from_zero(site: Site, sink: _ScaledResidual) -> None:
+    sink(site, 0)
 
 
 def _keep_norm(thread: Thread, state: State) -> None:
@@ -69,18 +74,16 @@ def bind_start_and_update(
 ) -> tuple[Step, Step]:
     """The steps that begin from a zero solution, and that update; both on the SELECTED columns."""
     lattice, selected = operator.lattice, state.values[Row.SELECTED]
-    shape = operator.parity, source.columns
-    sink = _ScaledResidual(source, vectors.spare, state)
-    low = vectors.residual.record.precision
-    adopt = lattice.bind(_adopt, *shape, low, vectors, shadow, state, active=selected)
-    adopt = bind_fold(lattice, adopt, _keep_rho, state)
-    first = lattice.bind(_from_zero, *shape, Precision.DOUBLE, sink, active=selected)
-    later = lattice.bind(
-        _collect, *shape, Precision.DOUBLE, solution, vectors.solution, state, active=selected
-    ) + operator.bind(solution, sink, selected)
+    sink, bind = (
+        _ScaledResidual(source, vectors.spare, state),
+        partial(bind_each, lattice, active=selected),
+    )
+    adopt = bind_fold(
+        lattice, bind(_adopt, vectors.residual, vectors, shadow, state), _keep_rho, state
+    )
+    first = bind(_from_zero, source, sink)
+    later = bind(_collect, source, solution, vectors.solution, state) + operator.bind(
+        solution, sink, selected
+    )
     start, update = (bind_fold(lattice, step, _keep_norm, state) + adopt for step in (first, later))
     return start, update
-
-
-def _from_zero(site: Site, sink: _ScaledResidual) -> None:
-    sink(site, 0)

@@ -1,0 +1,141 @@
+"""Every Wilson-type operator: one hopping term, plus a site matrix T = A + X."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Unpack
+
+import numpy as np
+import numpy.typing as npt
+
+from distqcd.dirac.boundary import crossing_weights
+from distqcd.dirac.clover_term import SINGULAR_BELOW, CloverTerm
+from distqcd.dirac.hop_links import hop_links
+from distqcd.dirac.mixing import Mixed, Mixing, minus_square
+from distqcd.dirac.operator import DiracOperator, Options
+from distqcd.dirac.site_matrix import Scaled, SiteMatrix, identity
+from distqcd.dirac.wilson_hop import SpinProjection, WilsonHop
+from distqcd.errors import InputError
+from distqcd.fields.faces import DIRECTIONS
+from distqcd.fields.layout import PARITIES, ParityLike, parity_named
+from distqcd.fields.precision import Precision
+from distqcd.fields.storage import Record
+from distqcd.fields.transfer import export_local, gather_whole
+from distqcd.gauge.derived import Derived
+from distqcd.gauge.field import GaugeField
+from distqcd.parameters import real_number
+
+_LARGEST_CHEMICAL_POTENTIAL = 50
+
+
+def _kappa_and_normalisation(kappa: float | None, mass: float | None) -> tuple[float, float]:
+    if (kappa is None) == (mass is None):
+        raise InputError("give either kappa or mass" + ", not both" * (kappa is not None))
+    if mass is None:
+        return real_number(kappa, "kappa"), 1.0
+    if (diagonal := 4 + real_number(mass, "mass")) == 0:
+        raise InputError("a Wilson mass of -4 has no kappa")
+    return 0.5 / diagonal, diagonal
+
+
+class WilsonType(DiracOperator):
+    """Given `mass`, the operator is divided by 2 kappa, with kappa = 1 / (8 + 2 mass)."""
+
+    # The flavours or Gorkov blocks of a field, ahead of spin and colour.
+    blocks: tuple[int, ...] = ()
+
+    def __init__(
+        self,
+        links: GaugeField,
+        kappa: float | None,
+        mass: float | None,
+        csw: float,
+        chemical_potential: float = 0,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(links, **options)
+        self.kappa, self.normalisation = _kappa_and_normalisation(kappa, mass)
+        self.csw = real_number(csw, "csw")
+        self.chemical_potential = real_number(chemical_potential, "the chemical potential")
+        if abs(self.chemical_potential) > _LARGEST_CHEMICAL_POTENTIAL:
+            raise InputError(
+                f"the chemical potential is in lattice units, so {chemical_potential} is too large"
+            )
+        self.record = Record((*self.blocks, 4, links.colors))
+        self._derived = Derived()
+
+    def mixing(self) -> Mixing:
+        """X, before any dagger."""
+        return ()
+
+    def direction_factors(self, mu: int, sign: int) -> tuple[float, ...]:
+        """What multiplies the hop from x + sign * mu in H: one number, or one per block."""
+        return (math.exp(sign * self.chemical_potential) if mu == 3 else 1.0,)
+
+    def hop(self, parity: int, precision: Precision, factor: float) -> WilsonHop:
+        orientation = -1 if self.daggered else 1
+        weights = tuple(
+            tuple(
+                crossing_weights(self.lattice, self.boundary, mu, sign, factor * each)
+                for each in self.direction_factors(mu, sign * orientation)
+            )
+            for mu, sign in DIRECTIONS
+        )
+        links = hop_links(self.links, parity, precision, self.savings)
+        return WilsonHop(SpinProjection(float(orientation)), links, weights)
+
+    def _clover(self) -> CloverTerm:
+        coefficient = self.kappa * self.csw
+        build = partial(CloverTerm, self.links, coefficient)
+        return self._derived.get(self.links.version, coefficient, build)
+
+    def _shift(self) -> float | None:
+        return minus_square(self.mixing()) if self.mixing() else None
+
+    def _free_square(self) -> float:
+        """1 - X^2, which takes the place of A^2 - X^2 without a clover term."""
+        square = 1 + minus_square(self.mixing())
+        if abs(square) < SINGULAR_BELOW:
+            raise InputError(
+                "the site matrix is singular, because (2 kappa epsilon)^2 = 1 + (2 kappa mu)^2"
+            )
+        return square
+
+    def site_matrix(
+        self, parity: int, precision: Precision, *, inverse: bool = False
+    ) -> SiteMatrix:
+        parts: list[SiteMatrix] = [identity, identity]
+        scale = 1.0
+        if self.csw:
+            term = self._clover()
+            arrays = (
+                term.inverse(parity, self._shift()).arrays if inverse else [term.halves[parity]]
+            )
+            parts[: len(arrays)] = [term.rounded(array, precision) for array in arrays]
+        elif inverse and self.mixing():
+            scale = 1 / self._free_square()
+            parts[0] = Scaled(scale)
+        mixing = tuple(
+            (
+                weight * (-scale if inverse else 1) * (generator.square if self.daggered else 1),
+                generator,
+            )
+            for weight, generator in self.mixing()
+        )
+        return Mixed(parts[0], mixing, parts[1]) if mixing else parts[0]
+
+    def site_log_determinant(self, parity: ParityLike | None = None) -> float:
+        """The sum of ln |det T| over the "even" sites, the "odd" ones, or all."""
+        parities = PARITIES if parity is None else (parity_named(parity),)
+        if self.csw:
+            found = sum(self._clover().inverse(p, self._shift()).log_determinant for p in parities)
+        else:
+            per_site = 4 * self.links.colors * math.log(abs(self._free_square()))
+            found = per_site * len(parities) * self.lattice.volume / 2
+        return found * math.prod(self.blocks) / (2 if self.mixing() else 1)
+
+    def clover_blocks(self) -> npt.NDArray[np.float64]:
+        """A as [t, z, y, x, block, packed]: the diagonal, then the entries below it by column."""
+        local = export_local(self.lattice, self._clover().halves, column_first=True)
+        return gather_whole(self.lattice, local[0], 0)
