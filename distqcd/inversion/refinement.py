@@ -63,7 +63,7 @@ class Refinement(ABC):
             pending = pending & (self.rungs == lowest)
             previous = np.where(pending, self.residuals, np.inf)
             rung = strategy.ladder[lowest]
-            goal = Goal(pending, np.minimum(MARGIN * needed, _LEAST_GAIN), budget, rung.patience)
+            goal = rung.goal(pending, np.minimum(MARGIN * needed, _LEAST_GAIN), budget)
             stalled = self._attempt(rung, goal, report)
         raise self._failure(pending)
 

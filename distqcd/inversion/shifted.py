@@ -17,9 +17,9 @@ from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats
 from distqcd.inversion.batches import WORK_VECTORS, Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.refinement import MARGIN, Refinement, Report
-from distqcd.inversion.strategy import Rung, Settings, Strategy
+from distqcd.inversion.strategy import Settings, Strategy
 from distqcd.parameters import real_number
-from distqcd.solvers.krylov import Bools, Goal, Outcome, krylov_solve
+from distqcd.solvers.krylov import Bools, Outcome, krylov_solve
 from distqcd.solvers.multishift import MultiShift
 
 _WIDEST_BATCH = 12
@@ -50,11 +50,8 @@ class _ShiftedRefinement(Refinement):
         method = MultiShift(
             source, self._shifts[1:] - self._shifts[0], self.solution[self._width :]
         )
-        goal = Goal(
-            ones > 0,
-            MARGIN * strategy.tolerance * ones,
-            strategy.max_iterations * ones,
-            Rung("cg", rung.precision).patience,
+        goal = rung.goal(
+            ones > 0, MARGIN * strategy.tolerance * ones, strategy.max_iterations * ones
         )
         base = Shifted(self._product, self._shifts[0])
         outcome = krylov_solve(method, base, source, rung.precision, goal, report)
@@ -92,6 +89,8 @@ def solve_shifted(
         raise InputError(f"the shifts must be a list of one or more numbers, not {shifts!r}")
     values = np.array([real_number(shift, "a shift") for shift in shifts]) + operator.shift
     order, parities = np.argsort(values, kind="stable"), operator.parities
+    if settings.get("method") == "bicgstab":
+        raise InputError("multi-shift and Normal solves use CG, not bicgstab")
     strategy, scales = Strategy(False, **settings), safe_scales(source)
     source = source if scales is None else source * scales
     solutions = [Solution(source.zeros_like()) for _ in values]

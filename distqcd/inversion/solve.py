@@ -95,7 +95,8 @@ def solve_each(
 ) -> Iterator[Solution]:
     """`solve` for each operator in turn. Staggered ones that differ only in mass share the work."""
     staggered = [operator for operator in operators if isinstance(operator, Staggered)]
-    if len(staggered) > 1 and all(map(staggered[0].shares_hop_with, operators)):
+    by_cg = settings.get("method") != "bicgstab"
+    if by_cg and len(staggered) > 1 and all(map(staggered[0].shares_hop_with, operators)):
         staggered[0].require_field(source)
         return _staggered_masses(staggered, source, settings)
     return (solve(operator, source, **settings) for operator in operators)

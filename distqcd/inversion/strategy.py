@@ -6,7 +6,9 @@ from typing import NamedTuple, TypedDict
 
 from distqcd.errors import InputError
 from distqcd.fields.precision import Precision, PrecisionLike, precision_named
+from distqcd.fields.sums import Floats
 from distqcd.parameters import real_number, whole_number
+from distqcd.solvers.krylov import Bools, Goal
 
 METHODS = ("auto", "bicgstab", "cg")
 TOLERANCE = 1e-10
@@ -32,8 +34,18 @@ class Rung(NamedTuple):
     def patience(self) -> int:
         """Iterations without progress before a column moves on. CG's residual has long plateaus."""
         if self.precision is Precision.HALF:
-            return 100 if self.method == "bicgstab" else 1000
+            return 100 if self.method == "bicgstab" else 500
         return 400 if self.method == "bicgstab" else 5000
+
+    @property
+    def drop(self) -> float:
+        """The fall of the residual that calls for a reliable update."""
+        if self.precision is Precision.HALF:
+            return 0.1 if self.method == "bicgstab" else 0.5
+        return 0.01 if self.precision is Precision.SINGLE else 1e-5
+
+    def goal(self, wanted: Bools, reduction: Floats, iterations: Floats) -> Goal:
+        return Goal(wanted, reduction, iterations, self.patience, self.drop)
 
     def __str__(self) -> str:
         return f"{self.method} {self.precision.value}"
@@ -60,7 +72,10 @@ class Strategy:
         self.max_iterations = whole_number(max_iterations, "max_iterations")
         if method == "auto" and not suits_bicgstab:
             method = "cg"
-        lowest = Precision.HALF if precision == "auto" else precision_named(precision)
+        # CG squares the condition number, and loses more to the rounding of fp16 than it gains.
+        if precision == "auto":
+            precision = Precision.SINGLE if method == "cg" else Precision.HALF
+        lowest = precision_named(precision)
         precisions = _ASCENDING[_ASCENDING.index(lowest) :]
         self.ladder = [Rung(method, each) for each in precisions]
         if method == "auto":

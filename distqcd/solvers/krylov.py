@@ -27,7 +27,6 @@ Method = Callable[[LinearOperator, Vectors, State], tuple[Step, SiteArray | None
 
 # The residual's norm after scaling: room in fp16 for growth by 1000, and for 10^10 components.
 _SCALED_NORM = 64.0
-_DROP = {Precision.HALF: 0.1, Precision.SINGLE: 0.01, Precision.DOUBLE: 1e-5}
 _ITERATIONS_BETWEEN_UPDATES = 100
 _DIVERGED = 1e6
 # A column whose true residual stays far above the iterated one has met the rounding of fp64.
@@ -40,13 +39,14 @@ class Goal(NamedTuple):
     """Per column: whether to solve it, the residual to reach relative to the source, and a budget.
 
     A column stalls if its residual fails to halve for `patience` iterations, and for as many as
-    it had taken until it last did.
+    it had taken until it last did. A fall by `drop` calls for a reliable update.
     """
 
     wanted: Bools
     reduction: Floats
     iterations: Floats
     patience: int
+    drop: float
 
 
 class Outcome(NamedTuple):
@@ -135,7 +135,7 @@ def krylov_solve(
     true, best = initial.copy(), initial.copy()
     last_gain, gaps = np.zeros_like(initial), np.zeros_like(initial)
     unfinished = selected = goal.wanted & (initial > 0)
-    host[Row.SCALE], host[Row.DROP] = 1, _DROP[precision] ** 2
+    host[Row.SCALE], host[Row.DROP] = 1, goal.drop**2
     run.refresh(run.start, selected, initial)
 
     while unfinished.any():
