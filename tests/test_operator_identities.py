@@ -134,3 +134,10 @@ def test_temporal_gauge_leaves_the_physics_alone(quarks):
     g = dq.temporal_gauge(M.links)
     fixed = quarks.make(g(M.links))
     assert distance(g.inverse(fixed @ g(M.field(psi))), quarks.apply(links, psi)) < 1e-14
+
+
+def test_the_gpus_packed_fp16_arithmetic(quarks, monkeypatch):
+    links, M, psi = setup_for(quarks, boundary=TWISTED)
+    monkeypatch.setattr(M.lattice.device, "packs_halves", True)
+    expected = quarks.apply(links, psi, boundary=TWISTED)
+    assert distance(M.apply(M.field(psi), "half"), expected) < ACCURACY["half"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 
-from distqcd.dirac.operator import DiracOperator, Local
+from distqcd.dirac.operator import DiracOperator, Local, nearest_power_of_two
 from distqcd.dirac.site_matrix import SiteMatrix, identity
 from distqcd.fields.layout import ODD, ParityLike, parity_named
 from distqcd.fields.linear import Scratch, Sink, Store
@@ -54,14 +54,20 @@ class EvenOdd:
             step = operator.bind_local(here, Store(start), inverted, active=active)
         else:
             then = operator.site_matrix(here, precision, inverse=True)
-        # Each hop takes one factor of kappa, which keeps the vector between them in range.
-        between, kappa = self.scratch.like(source, "between"), operator.kappa
+        # Each hop takes about one factor of kappa, which keeps the vector between them in range.
+        between, first = self.scratch.like(source, "between"), nearest_power_of_two(operator.kappa)
         inverse = operator.site_matrix(there, precision, inverse=True)
         step += operator.bind_hop(
-            there, start, Store(between), factor=kappa, then=inverse, active=active
+            there, start, Store(between), factor=first, then=inverse, active=active
         )
         return step + operator.bind_hop(
-            here, between, sink, factor=-kappa, then=then, plus=plus, active=active
+            here,
+            between,
+            sink,
+            factor=-(operator.kappa**2) / first,
+            then=then,
+            plus=plus,
+            active=active,
         )
 
     def apply(self, field: QuarkField, precision: PrecisionLike = "fp64") -> QuarkField:

@@ -26,6 +26,7 @@ from distqcd.gauge.link_field import LinkField
 from distqcd.gauge.paths import path_product
 from distqcd.kernels.control import Variable, when
 from distqcd.kernels.numbers import Tensor, dot, norm2, settled, where
+from distqcd.kernels.packed import narrowed
 
 _ROUNDINGS_ALLOWED = 16
 _TIME = 3
@@ -52,7 +53,8 @@ def _compressed(link: Tensor, count: int) -> Tensor:
 
 
 def _rebuilt(numbers: Tensor, colors: int) -> Tensor:
-    link = completed(numbers[: len(numbers) // colors * colors].reshape(-1, colors))
+    rows = numbers[: len(numbers) // colors * colors].reshape(-1, colors)
+    link = completed(np.concatenate([narrowed(rows[:1]), rows[1:]]) if colors > 2 else rows)
     if len(numbers) % colors:
         link[-1] = settled(link[-1] * numbers[-1])
     return link

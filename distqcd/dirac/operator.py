@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from distqcd.fields.storage import Record, SiteArray
 from distqcd.gauge.field import GaugeField
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Scalar, Tensor, settled
+from distqcd.kernels.packed import widened
 
 
 class Hop(Protocol):
@@ -50,11 +52,21 @@ class Local:
         return value
 
 
+def nearest_power_of_two(value: float) -> float:
+    return math.copysign(2.0 ** round(math.log2(abs(value) or 1)), value)
+
+
 def _hop_site(
-    site: Site, neighbours: Neighbours, hop: Hop, then: SiteMatrix, plus: Local | None, sink: Sink
+    site: Site,
+    neighbours: Neighbours,
+    hop: Hop,
+    then: SiteMatrix,
+    factor: Scalar,
+    plus: Local | None,
+    sink: Sink,
 ) -> None:
-    value = then(site, hop(site, neighbours))
-    sink(site, value if plus is None else settled(value + plus(site)))
+    value = widened(settled(then(site, hop(site, neighbours)))) * factor
+    sink(site, settled(value if plus is None else value + plus(site)))
 
 
 def _local_site(site: Site, terms: tuple[Local, ...], sink: Sink) -> None:
@@ -145,8 +157,11 @@ class DiracOperator(ABC):
     ) -> Step:
         """sink(then @ (factor * H @ source) + plus) on `parity`, in the source's precision."""
         precision = source.record.precision
-        hop = self.hop(parity, precision, factor)
-        arguments = Neighbours(source, hop.stencil), hop, then, plus, sink
+        # The hop takes only a power of two: kappa rounded to fp16 would shift the quark mass.
+        exact = nearest_power_of_two(factor)
+        hop = self.hop(parity, precision, exact)
+        rest = 1 if exact == factor and plus is None else factor / exact
+        arguments = Neighbours(source, hop.stencil), hop, then, rest, plus, sink
         return bind_stencil(self.lattice, _hop_site, parity, precision, *arguments, active=active)
 
     def bind_local(self, parity: int, sink: Sink, *terms: Local, active: Array = None) -> Step:

@@ -11,6 +11,7 @@ import numpy as np
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
 from distqcd.kernels.numbers import Scalar, Tensor, reals, settled, tensor
+from distqcd.kernels.packed import widened
 
 SiteMatrix = Callable[[Site, Tensor], Tensor]
 
@@ -24,7 +25,7 @@ class Scaled:
     factor: Scalar
 
     def __call__(self, _site: Site, psi: Tensor) -> Tensor:
-        scaled: Tensor = psi * self.factor
+        scaled: Tensor = widened(psi) * self.factor
         return scaled
 
 

@@ -26,6 +26,8 @@ from distqcd.kernels.control import Variable, return_if, when
 from distqcd.kernels.integers import RuntimeInt
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import settled, where
+from distqcd.kernels.packed import narrowed
+from distqcd.kernels.tape import tape
 
 DIRECTIONS = tuple(itertools.product(range(4), (1, -1)))
 
@@ -123,7 +125,7 @@ class Neighbours:
     def fetch(self, site: Site, mu: int, steps: int) -> Any:
         """The stencil's message from the site `steps` along mu."""
         at = site.neighbour(mu, steps)
-        record = site.load(self.source, at)
+        record = narrowed(site.load(self.source, at))
         local = site.aligned(settled(self.stencil.message(record, mu, 1 if steps > 0 else -1)), at)
         if self.ghosts is None:
             return local
@@ -133,12 +135,14 @@ class Neighbours:
         with when(index >= 0):
             at = Location(index, at.swap)
             remote = site.aligned(site.load(self.ghosts.messages, at), at)
-            message.set(where(site.leaves_rank(mu, steps), remote, local))
+            message.set(
+                remote if tape().lanes == 1 else where(site.leaves_rank(mu, steps), remote, local)
+            )
         return message.get()
 
 
 def _pack(site: Site, source: SiteArray, stencil: Stencil, faces: Array, out: SiteArray) -> None:
-    record, item = site.load(source), site.thread.item
+    record, item = narrowed(site.load(source)), site.thread.item
     face = faces[item]
     for number, (mu, sign) in enumerate(DIRECTIONS):
         with when(face.equals(number)):

@@ -174,7 +174,7 @@ class Lattice:
         launch = self.device.bind(
             on_sites,
             domain,
-            precision.arithmetic,
+            precision.storage,
             *(function, self._geometries[parity], sites, *arguments),
             active=active,
             lanes=self.layout.lanes,

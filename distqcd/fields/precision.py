@@ -11,7 +11,7 @@ from distqcd.errors import InputError
 
 
 class Precision(Enum):
-    """HALF is IEEE fp16 storage with fp32 arithmetic; its users keep their values in its range."""
+    """HALF is IEEE fp16; its users keep their values in its range."""
 
     DOUBLE = "fp64"
     SINGLE = "fp32"
@@ -20,10 +20,6 @@ class Precision(Enum):
     @property
     def storage(self) -> np.dtype[Any]:
         return np.dtype({"fp64": np.float64, "fp32": np.float32, "half": np.float16}[self.value])
-
-    @property
-    def arithmetic(self) -> np.dtype[Any]:
-        return np.dtype(np.float64 if self is Precision.DOUBLE else np.float32)
 
     @property
     def epsilon(self) -> float:

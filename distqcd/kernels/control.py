@@ -10,6 +10,7 @@ import numpy as np
 
 from distqcd.kernels.integers import Index, Int
 from distqcd.kernels.numbers import Real, has_complex, reals, tensor
+from distqcd.kernels.packed import Packed, narrowed
 from distqcd.kernels.tape import tape
 
 
@@ -18,16 +19,24 @@ class Variable:
 
     def __init__(self, initial: Any) -> None:
         self._shape, self._complex = np.shape(initial), has_complex(initial)
-        parts = reals(initial, as_complex=self._complex)
-        self._names = [tape().declare("real", part.name) for part in parts]
+        self._packed = all(isinstance(value, Packed) for value in np.ravel(initial))
+        self._ctype = "unsigned" if self._packed else "real"
+        self._names = [tape().declare(self._ctype, name) for name in self._parts(initial)]
+
+    def _parts(self, values: Any) -> list[str]:
+        if self._packed:
+            return [value.word for value in np.ravel(narrowed(values))]
+        return [part.name for part in reals(values, as_complex=self._complex)]
 
     def get(self) -> Any:
-        copies = [Real.named(tape().declare("real const", name)) for name in self._names]
-        return tensor(copies, self._shape, as_complex=self._complex)
+        copies = [tape().declare(f"{self._ctype} const", name) for name in self._names]
+        if self._packed:
+            return np.reshape(np.array(list(map(Packed.named, copies))), self._shape)
+        return tensor(map(Real.named, copies), self._shape, as_complex=self._complex)
 
     def set(self, values: Any) -> None:
-        for name, part in zip(self._names, reals(values, as_complex=self._complex), strict=True):
-            tape().emit(f"{name} = {part.name};")
+        for name, part in zip(self._names, self._parts(values), strict=True):
+            tape().emit(f"{name} = {part};")
 
 
 def when(condition: Int) -> AbstractContextManager[None]:

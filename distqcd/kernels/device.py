@@ -53,6 +53,8 @@ class Device(ABC):
     array_type: type
     # The width of a SIMD register, or 0 if sites are not grouped into lanes.
     vector_bytes: int
+    # Whether fp16 hops compute in fp16. Everything else on fp16 data computes in fp32.
+    packs_halves = False
 
     def __init__(self) -> None:
         self.programs: dict[Hashable, Program] = {}
@@ -71,9 +73,10 @@ class Device(ABC):
         Columns whose float in `active` is zero at the launch are skipped, and their sums undefined.
         A domain with a `plane` may be tuned here, by launches that overwrite the kernel's output.
         """
-        dtype = np.dtype(arithmetic)
+        dtype = np.promote_types(arithmetic, np.float32)
         width = min(lanes, max(1, self.vector_bytes // dtype.itemsize))
-        program, record = self._pack(Variant(function, dtype, lanes, width), arguments)
+        packs = arithmetic == np.float16 and lanes == 1 and self.packs_halves
+        program, record = self._pack(Variant(function, dtype, lanes, width, packs=packs), arguments)
         partials = None
         if program.sums:
             slots = self._slots_per_row(domain, lanes)

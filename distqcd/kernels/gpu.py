@@ -33,6 +33,7 @@ class GPU(Device):
     kind = "gpu"
     array_type = cupy.ndarray
     vector_bytes = 0
+    packs_halves = True
 
     def __init__(self, index: int) -> None:
         super().__init__()

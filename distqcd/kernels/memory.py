@@ -9,6 +9,7 @@ import numpy as np
 
 from distqcd.kernels.integers import Index, Int
 from distqcd.kernels.numbers import Real
+from distqcd.kernels.packed import widened_half, word_of
 from distqcd.kernels.tape import tape
 
 # A NumPy or CuPy array on the host, which the kernel receives as a Pointer.
@@ -67,7 +68,7 @@ class Pointer:
         packet = tape().let(ctype, f"{load}({ctype}, {address})", reads_memory=True)
         if self.ctype == "half":
             words = _MEMBERS[: count // 2]
-            return [Real.let(f"{end}_half({packet}.{m})") for m in words for end in ("low", "high")]
+            return [widened_half(f"{packet}.{m}", end) for m in words for end in ("low", "high")]
         return [Real.let(f"{packet}.{member}") for member in _MEMBERS[:count]]
 
     def store(self, offset: int, values: Sequence[Real]) -> None:
@@ -77,9 +78,7 @@ class Pointer:
             return
         ctype = self._packet(len(names))
         if self.ctype == "half":
-            members = [
-                f"two_halves({a}, {b})" for a, b in zip(names[::2], names[1::2], strict=True)
-            ]
+            members = list(map(word_of, values[::2], values[1::2]))
         else:
             members = [f"({self.ctype}){name}" for name in names]
         packet = tape().declare(f"{ctype} const", "{" + ", ".join(members) + "}")

@@ -110,7 +110,7 @@ class Real:
     def __add__(self, other: Any) -> Any:
         if isinstance(other, Real | float | int):
             return Real(self.terms + Real.of(other).terms)
-        return Complex(self, Real()).__add__(other)
+        return NotImplemented if isinstance(other, np.ndarray) else Complex(self, Real()) + other
 
     def __sub__(self, other: Any) -> Any:
         return self + -other
@@ -124,7 +124,9 @@ class Real:
                 return Real(tuple((s * int(other), f) for s, f in self.terms if other))
             other = Real.of(other)
         if not isinstance(other, Real):
-            return Complex(self, Real()).__mul__(other)
+            return (
+                NotImplemented if isinstance(other, np.ndarray) else Complex(self, Real()) * other
+            )
         if not (self.terms and other.terms):
             return Real()
         ((left_sign, left),), ((right_sign, right),) = self.settled().terms, other.settled().terms

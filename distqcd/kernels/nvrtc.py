@@ -16,10 +16,11 @@ def cubin(source: str, architecture: str, registers: int = 255) -> bytes:
         program = nvrtc.createProgram(source, "kernel.cu", [], [])
         try:
             nvrtc.compileProgram(program, options)
-            return bytes(nvrtc.getCUBIN(program))
+            # CuPy drops the last byte, taking it for the end of a string.
+            return bytes(nvrtc.getCUBIN(program)) + b"\0"
         except nvrtc.NVRTCError:
             raise SetupError(f"NVRTC failed:\n{nvrtc.getProgramLog(program)[:2000]}") from None
         finally:
             nvrtc.destroyProgram(program)
 
-    return cached(f"{nvrtc.getVersion()}{options}{source}", build)
+    return cached(f"NVRTC {nvrtc.getVersion()}{options}{source}", build)

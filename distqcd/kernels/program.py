@@ -62,6 +62,7 @@ class Variant:
     lanes: int = 1
     width: int = 1
     folds: int = 0
+    packs: bool = False
 
 
 @cache
@@ -73,7 +74,7 @@ class Program:
     """A traced kernel, independent of the target when it has one lane."""
 
     def __init__(self, variant: Variant, tree: tuple[object, ...]) -> None:
-        recorded, thread = Tape(variant.lanes, variant.width), Thread(variant.folds)
+        recorded, thread = Tape(variant.lanes, variant.width, variant.packs), Thread(variant.folds)
         parameters = Parameters(variant.arithmetic)
         with recorded.recording():
             variant.function(thread, *parameters.traced(tree))

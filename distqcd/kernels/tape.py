@@ -21,10 +21,12 @@ class Tape:
     """The body of one kernel. Equal expressions are emitted once.
 
     A site holds `lanes` sub-lattices, and one pass through the body computes `width` of them.
+    If it `packs`, hops compute in pairs of fp16; see packed.py.
     """
 
-    def __init__(self, lanes: int, width: int) -> None:
-        self.lanes, self.width = lanes, width
+    def __init__(self, lanes: int, width: int, packs: bool) -> None:
+        self.lanes, self.width, self.packs = lanes, width, packs
+        self.halves: dict[str, tuple[str, str]] = {}
         self.lines: list[str] = []
         self.scopes = [Scope()]
         self._stores = 0

@@ -1,5 +1,6 @@
 typedef long long int64;
 typedef unsigned long long uint64;
+#define PACKED_ONE 0x3c003c00u
 #define DIVIDE(n, multiplier, shift) ((int)((uint64)(unsigned)(n) * (multiplier) >> (shift)))
 
 // Partial sums are [column][sum][slot]. A fold reads several such arrays, with `slots` each.

@@ -85,4 +85,14 @@ INLINE unsigned two_halves(float low, float high) {
   narrow(&h, &high);
   return l | (unsigned)h << 16;
 }
+
+// The GPU's arithmetic on pairs of fp16, for testing it.
+#define both_low(x) (((x) & 0xffff) * 0x10001u)
+#define both_high(x) (((x) >> 16) * 0x10001u)
+#define swap_halves(x) ((x) >> 16 | (x) << 16)
+#define packed_neg(x) ((x) ^ 0x80008000u)
+#define packed_mul(a, b) packed_fma(a, b, 0)
+__attribute__((noinline)) static unsigned packed_fma(unsigned a, unsigned b, unsigned c) {
+  return two_halves(low_half(a) * low_half(b) + low_half(c), high_half(a) * high_half(b) + high_half(c));
+}
 #endif

@@ -28,3 +28,13 @@ INLINE unsigned two_halves(float low, float high) {
       : "=r"(pair) : "f"(low), "f"(high));
   return pair;
 }
+
+#define PACKED(code, ...) { unsigned y; asm(code : "=r"(y) : __VA_ARGS__); return y; }
+#define HALVES(order) "{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {" order "};}"
+INLINE unsigned both_low(unsigned x) PACKED(HALVES("l, l"), "r"(x))
+INLINE unsigned both_high(unsigned x) PACKED(HALVES("h, h"), "r"(x))
+INLINE unsigned swap_halves(unsigned x) PACKED(HALVES("h, l"), "r"(x))
+INLINE unsigned packed_neg(unsigned x) PACKED("neg.f16x2 %0, %1;", "r"(x))
+INLINE unsigned packed_mul(unsigned a, unsigned b) PACKED("mul.rn.f16x2 %0, %1, %2;", "r"(a), "r"(b))
+INLINE unsigned packed_fma(unsigned a, unsigned b, unsigned c)
+    PACKED("fma.rn.f16x2 %0, %1, %2, %3;", "r"(a), "r"(b), "r"(c))
