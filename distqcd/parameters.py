@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from numbers import Integral, Real
 
 from distqcd.errors import InputError
 
+_LARGEST = 1e30
+
 
 def real_number(value: object, name: str) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite real number, not {value!r}")
+    if not isinstance(value, Real) or not abs(float(value)) < _LARGEST:
+        raise InputError(f"{name} must be a finite real number below {_LARGEST:g}, not {value!r}")
     return float(value)
 
 

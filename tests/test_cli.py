@@ -25,10 +25,13 @@ def ensemble(tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("transport", ["auto", "staged"])
+@pytest.mark.parametrize("transport", ["direct", "mpi", "staged"])
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_spectrum_gives_milcs_pion(data, ranks, transport):
     milc = json.loads((data / "measurements/clover_point_milc.json").read_text())
+    on_gpu = os.environ["DISTQCD_DEVICE"] == "gpu"
+    if on_gpu and transport == "mpi" and not is_cuda_aware():
+        pytest.skip("this MPI is not CUDA-aware")
     options = "--json", "--transport", transport, *["--self-exchange", "t"] * (ranks == 1)
     result = distqcd("spectrum", data / "gauge" / milc["gauge"], *MILC_JOB, *options, ranks=ranks)
     (configuration,) = output(result)["configurations"]
@@ -36,10 +39,11 @@ def test_spectrum_gives_milcs_pion(data, ranks, transport):
     assert len(configuration["correlators"]) == 16
     assert configuration["residual"] <= 1e-10
     assert configuration["iterations"] > 0 < configuration["seconds"]
-    direct = "MPI" if os.environ["DISTQCD_DEVICE"] == "cpu" else "CUDA-aware MPI" * is_cuda_aware()
+    names = {"direct": ("shared memory", "CUDA IPC"), "mpi": ("MPI", "CUDA-aware MPI")}
     assert result.stderr.count("halos by") == 1
     assert (
-        f"halos by {direct if direct and transport == 'auto' else 'host staging'}" in result.stderr
+        f"halos by {names[transport][on_gpu] if transport in names else 'host staging'}"
+        in result.stderr
     )
 
 
@@ -167,3 +171,25 @@ def test_every_action_reaches_spectrum(tmp_path, action, kind, parameters):
     squares = abs(np.moveaxis(dq.solve(M, dq.point_source(M)).to_numpy(), 1, 0)) ** 2
     assert configuration["correlators"]["pion"] == pytest.approx(squares.reshape(2, -1).sum(1))
     assert ("qq: " in distqcd(*job).stdout) == (action == "gorkov")
+
+
+def test_condensates_use_noise_that_belongs_to_the_file(tmp_path):
+    for seed in (1, 2):
+        dq.save(dq.GaugeField.random("2x2x2x2", 2, seed=seed), tmp_path / str(seed))
+    job = (
+        "spectrum",
+        "--action",
+        "gorkov",
+        "--kappa",
+        0,
+        "--chemical-potential",
+        0.1,
+        "--diquark",
+        0,
+    )
+    first, second, alone = (
+        each["observables"]["pbp"]
+        for files in (["1", "2"], ["2"])
+        for each in output(distqcd(*job, "--json", *files, cwd=tmp_path))["configurations"]
+    )
+    assert first != second == alone

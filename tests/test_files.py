@@ -163,6 +163,8 @@ def test_su2hmc_files_are_written_as_su2hmc_writes_them(data, shared_folder):
     U = dq.load(original, comm=FILE_COMM)
     dq.save(U, folder / original.name, format="su2hmc")
     assert (folder / original.name).read_bytes()[:-8] == original.read_bytes()[:-8]
+    with pytest.raises(dq.InputError, match="not 2x2x8x8"):
+        dq.load(original, "2x2x8x8", comm=FILE_COMM)
     with pytest.raises(dq.InputError, match="other extents"):
         dq.save(U, folder / "config.s08t04.1", format="su2hmc")
 

@@ -1,17 +1,20 @@
 import gc
 import itertools
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 import reference
+from mpi4py import MPI
 from support import (
     ALL_LANES,
+    COMM,
     GRID,
     GRIDS,
     LOCALS,
     NO_LANES,
+    RANKS,
     SOME_LANES,
     distance,
     name,
@@ -21,9 +24,14 @@ from support import (
 
 import distqcd as dq
 from distqcd.comm import exchange
-from distqcd.fields.faces import DIRECTIONS, FaceBuffers, Neighbours, bind_stencil
+from distqcd.comm.communicator import communicator
+from distqcd.fields.blas import bind_norm2, combine
+from distqcd.fields.face_tables import DIRECTIONS
+from distqcd.fields.faces import FaceBuffers, Neighbours, bind_stencil
 from distqcd.fields.linear import Store
 from distqcd.fields.precision import Precision
+from distqcd.fields.step import Step
+from distqcd.fields.sums import _store_totals, bind_fold
 
 pytestmark = pytest.mark.mpi
 MASKS = ["".join(axes) for count in range(5) for axes in itertools.combinations("xyzt", count)]
@@ -42,30 +50,114 @@ def face_buffers(lattice):
     return [plan for plan in lattice._plans.values() if isinstance(plan, FaceBuffers)]
 
 
-@pytest.mark.parametrize("transport", ["auto", "staged"])
-def test_ghosts_arrive_before_they_are_read(transport, monkeypatch):
-    """Every buffer starts as NaN, the pack kernel is late, and messages go in many pieces."""
+TRANSPORTS = ["auto", "staged", "direct", "two nodes"]
+
+
+@pytest.fixture(params=TRANSPORTS)
+def transport(request, monkeypatch):
+    """Two nodes are pretended, so that some faces go directly and others by MPI."""
+    parent = MPI.COMM_WORLD.Dup()
+    if request.param == "two nodes":
+        communicator(parent).node_leader = COMM.rank // 2 * 2
+    yield {"transport": request.param.replace("two nodes", "direct"), "comm": parent}
+    communicator(parent).barrier()
+    parent.Free()
+
+
+@pytest.mark.parametrize("overlap", [True, False])
+@pytest.mark.parametrize("grid", GRIDS[-2:], ids=name)
+def test_ghosts_arrive_before_they_are_read(transport, grid, overlap, monkeypatch):
+    """Buffers start as NaN, one rank's kernels are late, and messages go in many pieces."""
     monkeypatch.setattr(exchange, "MAX_MESSAGE_BYTES", 1000)
-    links, U = random_field(SOME_LANES, self_exchange="xyzt", transport=transport)
+    links, U = random_field(SOME_LANES, grid, self_exchange="xyzt", overlap=overlap, **transport)
     M, device = dq.Wilson(U, kappa=0.13), U.lattice.device
+    inputs = [random_quarks(M, 2, seed=seed) for seed in range(3)]
+    fields = [M.field(psi) for psi in inputs]
+    outs = [field.zeros_like() for field in fields]
+    ballast = [device.empty((1 << 21,), np.float64) for _ in range(2)]
+
+    def delay():
+        for _ in range(3):
+            device.copy(*ballast)
+
+    for late_rank, phase in itertools.product({0, RANKS - 1}, ["pack", "exterior"]):
+        # Back to back on one buffer, so that an early rank could overwrite what a late one needs.
+        stencils = [
+            M.bind_rows(0, f.halves, Store(o.halves[0])).calls[0]
+            for f, o in zip(fields, outs, strict=True)
+        ]
+        poison(U.lattice)
+        for stencil in stencils:
+            late = (
+                {phase: Step((delay,)) + getattr(stencil, phase)} if COMM.rank == late_rank else {}
+            )
+            replace(stencil, **late)()
+        for psi, out in zip(inputs, outs, strict=True):
+            expected = [
+                reference.clover(links, column, 0.13) * ~reference.odd_sites(column)
+                for column in psi
+            ]
+            assert distance(out, expected) < 1e-14
+
+
+def poison(lattice):
+    lattice.device.synchronize()
+    COMM.barrier()
+    for buffers in face_buffers(lattice):
+        arrays = [buffers.outgoing.plain.data, buffers.incoming.plain.data]
+        arrays += [buffers.exchange._sent, buffers.exchange._received] if buffers.exchange else []
+        arrays += [
+            each.incoming.view(np.float64)
+            for each in buffers.transports
+            if each is not buffers.exchange
+        ]
+        for array in arrays:
+            array.fill(np.nan)
+    lattice.device.synchronize()
+    COMM.barrier()
+
+
+def test_solves_agree_over_every_transport(transport):
+    links, U = random_field(self_exchange="y", **transport)
+    M = dq.Clover(U, kappa=0.05, csw=1.2)
     psi = random_quarks(M, 2)
-    field, expected = M.field(psi), [reference.clover(links, column, 0.13) for column in psi]
-    M @ field
-    ballast, send = (
-        [device.empty((1 << 22,), np.float64) for _ in range(2)],
-        exchange.Exchange.__call__,
+    for x, b in zip(dq.solve(M, M.field(psi), tolerance=1e-6).to_numpy(), psi, strict=True):
+        assert distance(reference.clover(links, x, 0.05, 1.2), b) <= 1e-6
+
+
+def test_three_deep_halos_over_every_transport(transport):
+    links, U = random_field((2, 2, 2, 2), self_exchange="xt", **transport)
+    M = dq.Asqtad(U, mass=0.1, u0=0.9)
+    v = random_quarks(M)
+    assert distance(M @ M.field(v), reference.asqtad(links, v, 0.1, 0.9)) < 1e-14
+
+
+def test_direct_halos_and_sums_replay_without_the_host():
+    M = dq.Wilson(random_field(self_exchange="t", transport="direct")[1], kappa=0.13)
+    field, device = M.field(random_quarks(M, 2)), M.lattice.device
+    out, totals = field.zeros_like(), device.zeros((2, 1), np.float64)
+    step = M.bind_rows(0, field.halves, Store(out.halves[0])) + bind_norm2(M.lattice, out.halves[0])
+    step = bind_fold(M.lattice, step, _store_totals, totals)
+    assert not step.needs_host
+    replay = device.replayed(step)
+    for factor in (1, 2, 3):
+        combine(M.lattice, field.halves[1], (factor, field.halves[1]))
+        replay()
+        expected = (M @ field).to_numpy() * ~reference.odd_sites(field[0].to_numpy())
+        assert (
+            distance(device.to_host(totals)[:, 0], (abs(expected) ** 2).reshape(2, -1).sum(1))
+            < 1e-14
+        )
+
+
+def test_mpi_makes_progress_during_a_cpus_interior(monkeypatch):
+    calls = []
+    monkeypatch.setattr(exchange.Exchange, "progress", lambda self: calls.append(self))
+    M = dq.Wilson(
+        random_field((2, 2, 2, 6), self_exchange="t", device="cpu", transport="mpi")[1], kappa=0.1
     )
-
-    def late(self, pack, meanwhile):
-        send(self, lambda: [*(device.copy(*ballast) for _ in range(4)), pack()], meanwhile)
-
-    monkeypatch.setattr(exchange.Exchange, "__call__", late)
-    for _ in range(3):
-        device.synchronize()
-        for buffers in face_buffers(U.lattice):
-            for array in ("_outgoing", "_incoming", "_sent", "_received"):
-                getattr(buffers.exchange, array).fill(np.nan)
-        assert distance(M @ field, expected) < 1e-14
+    M @ M.field(random_quarks(M))
+    assert len(calls) == 2 * 6
 
 
 @pytest.mark.parametrize("precision", Precision)
@@ -73,8 +165,8 @@ def test_messages_are_half_spinors_in_the_fields_precision(precision):
     M = dq.Wilson(random_field((6, 2, 2, 2), self_exchange="t")[1], kappa=0.13)
     M.apply(M.field(random_quarks(M)), precision)
     for buffers in face_buffers(M.lattice):
-        assert buffers.outgoing.record.shape == (2, 3)
-        assert buffers.outgoing.data.dtype == precision.storage
+        assert buffers.outgoing.plain.record.shape == (2, 3)
+        assert buffers.outgoing.plain.data.dtype == precision.storage
     assert len(face_buffers(M.lattice)) == 2
 
 

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 import reference
@@ -141,3 +143,11 @@ def test_the_gpus_packed_fp16_arithmetic(quarks, monkeypatch):
     monkeypatch.setattr(M.lattice.device, "packs_halves", True)
     expected = quarks.apply(links, psi, boundary=TWISTED)
     assert distance(M.apply(M.field(psi), "half"), expected) < ACCURACY["half"]
+
+
+def test_a_foreign_parameter_is_refused_by_name(quarks):
+    U = random_field(colors=quarks.colors)[1]
+    accepted = inspect.signature(quarks.make).parameters
+    for foreign in {"csw", "mu", "u0", "chemical_potential"} - set(accepted):
+        with pytest.raises(dq.InputError, match=f"{foreign} is no parameter"):
+            quarks.make(U, **{foreign: 0.3})

@@ -166,3 +166,16 @@ def test_a_guess_saves_work_and_cannot_spoil_the_answer():
     assert x.iterations[0] == 0 < x.iterations[1] < exact.iterations[1]
     assert true_residual(links, M, x[1].to_numpy(), psi[1]) <= 1e-10
     assert not x[2].to_numpy().any()
+
+
+def test_a_kept_solver_follows_links_and_parameters():
+    _, M = clover()
+    psi = random_quarks(M)
+    first = dq.solve(M, M.field(psi))
+    assert np.array_equal(dq.solve(M, M.field(psi)).to_numpy(), first.to_numpy())
+    dq.overrelax(M.links)
+    for M.kappa in (0.13, 0.11):
+        x, fresh = (
+            dq.solve(A, M.field(psi)) for A in (M, dq.Clover(M.links, kappa=M.kappa, csw=M.csw))
+        )
+        assert np.array_equal(x.to_numpy(), fresh.to_numpy())

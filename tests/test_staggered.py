@@ -1,4 +1,5 @@
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -142,3 +143,19 @@ def test_a_massless_solve_is_refused():
     M = dq.Staggered(random_field()[1], mass=0)
     with pytest.raises(dq.InputError, match="mass is 0"):
         dq.solve(M, dq.point_source(M))
+
+
+@pytest.mark.parametrize("position", [(0, 0, 0, 0), (1, 0, 0, 0)], ids=["even", "odd"])
+def test_a_tiny_mass_converges_from_either_parity(position):
+    links, U = random_field((2, 2, 2, 2))
+    M = dq.Staggered(U, mass=1e-7)
+    b = dq.point_source(M, position)[0]
+    assert (
+        distance(reference.staggered(links, dq.solve(M, b).to_numpy(), 1e-7), b.to_numpy()) <= 1e-10
+    )
+
+
+def test_a_scan_does_not_pile_up_fat_links():
+    _, U = random_field()
+    fat = [weakref.ref(dq.Asqtad(U, mass=0.1, u0=u0).fat_links()) for u0 in (0.8, 0.85, 0.9, 0.95)]
+    assert [each() is None for each in fat] == [True, True, False, False]

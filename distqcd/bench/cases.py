@@ -41,12 +41,17 @@ _FP32_HOPS = {
     "gorkov": partial(hop, make=_GORKOV, flops=1344, colors=2),
     "temporal": partial(hop, make=partial(Wilson, kappa=0.12), flops=1320, temporal=True),
 }
-_MEDIUM = "24x24x24x48"
+_MEDIUM, _SIXTEEN = "24x24x24x48", "16x16x16x16"
 _SOLVES: dict[str, tuple[str, dict[str, Any]]] = {
     "clover-24x48": (_MEDIUM, {"make": _CLOVER}),
     "clover-24x48-light": (_MEDIUM, {"make": partial(_CLOVER, kappa=0.1348)}),
     "clover-24x48-single": (_MEDIUM, {"make": _CLOVER, "columns": 1}),
     "clover-32x64": ("32x32x32x64", {"make": _CLOVER}),
+    "clover-16": (_SIXTEEN, {"make": _CLOVER}),
+    "clover-16-direct": (
+        _SIXTEEN,
+        {"make": _CLOVER, "transport": "direct", "self_exchange": "xyzt"},
+    ),
     "clover-8": (_SMALL, {"make": _CLOVER}),
     "clover-8-single": (_SMALL, {"make": _CLOVER, "columns": 1}),
 }
@@ -63,10 +68,10 @@ _OTHER_SOLVES: dict[str, dict[str, Any]] = {
 }
 
 
-def _halo(transport: str, columns: int) -> Case:
+def _halo(transport: str, columns: int, lattice: str = _LARGE) -> Case:
     options = {"transport": transport, "self_exchange": "xyzt"}
     return Case(
-        _LARGE, partial(_HOPS["wilson"], precision=Precision.SINGLE, columns=columns, **options)
+        lattice, partial(_HOPS["wilson"], precision=Precision.SINGLE, columns=columns, **options)
     )
 
 
@@ -83,6 +88,8 @@ def _cases() -> Iterator[tuple[str, Case]]:
     yield "halo-staged-32", _halo("staged", 1)
     yield "halo-mpi-32", _halo("mpi", 1)
     yield "halo-mpi-32-12", _halo("mpi", 12)
+    yield "halo-direct-32", _halo("direct", 1)
+    yield "halo-direct-16", _halo("direct", 1, _SIXTEEN)
     yield "fatten-asqtad", Case(_LARGE, partial(fatten, make=partial(Asqtad, mass=0.1, u0=0.878)))
     yield "fatten-hisq", Case(_LARGE, partial(fatten, make=partial(HISQ, mass=0.1)))
     yield "sweep-heatbath", Case(_LARGE, partial(sweep, reflecting=False))
@@ -105,8 +112,8 @@ def matching(patterns: Sequence[str]) -> list[str]:
 def default_cases(placement: Placement) -> dict[str, Case]:
     """On a GPU, all that its MPI allows. On a CPU, those that make sense on a small lattice."""
     if placement.device.kind == "gpu":
-        direct = placement.transport == "mpi"
-        return {name: case for name, case in CASES.items() if direct or "halo-mpi" not in name}
+        aware = not placement.staged
+        return {name: case for name, case in CASES.items() if aware or "halo-mpi" not in name}
     return {
         name: case._replace(lattice=_SMALL)
         for name, case in CASES.items()

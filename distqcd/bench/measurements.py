@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
-from distqcd.bench.timing import elapsed, median_seconds
+from distqcd.bench.timing import elapsed, median_seconds, step_seconds
 from distqcd.comm.console import progress
 from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.staggered import Staggered
-from distqcd.fields.blas import converted
+from distqcd.fields.blas import bind_norm2, converted
+from distqcd.fields.faces import HaloStencil
 from distqcd.fields.layout import EVEN, ODD
 from distqcd.fields.linear import Sink, Store
 from distqcd.fields.precision import Precision
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
+from distqcd.fields.sums import bind_fold
+from distqcd.fields.transfer import import_local
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.heatbath import heatbath, overrelax
 from distqcd.gauge.temporal import temporal_gauge
 from distqcd.inversion.solve import solve
 from distqcd.kernels.arguments import arrays_in
+from distqcd.kernels.program import Thread
 from distqcd.measure.sources import gaussian_source, point_source
 
 Result = dict[str, Any]
@@ -36,7 +40,8 @@ class Bench:
 
     placement: dict[str, Any]
     bytes_per_second: float
-    _ensemble: dict[tuple[str, int, int], GaugeField] = field(default_factory=dict)
+    hop_columns: int | None = None
+    _ensemble: dict[tuple[str, int, int], Any] = field(default_factory=dict)
 
     def generated_field(
         self, lattice: str, sweeps: int, colors: int = 3, seed: int = 1, **placement: Any
@@ -48,11 +53,15 @@ class Bench:
                 bar.update()
         return links
 
-    def quenched_field(self, lattice: str, colors: int, seed: int) -> GaugeField:
+    def quenched_field(self, lattice: str, colors: int, seed: int, **placement: Any) -> GaugeField:
+        """Kept on the host between cases, so that it does not count towards their memory."""
         self._ensemble = {key: kept for key, kept in self._ensemble.items() if key[0] == lattice}
+        links = GaugeField.unit(lattice, colors, **{**self.placement, **placement})
         if (key := (lattice, colors, seed)) not in self._ensemble:
-            self._ensemble[key] = self.generated_field(lattice, _SWEEPS, colors, seed)
-        return self._ensemble[key].copy()
+            made = self.generated_field(lattice, _SWEEPS, colors, seed)
+            self._ensemble[key] = made.lattice.device.to_host(made.local)
+        import_local(links.lattice, links.halves, self._ensemble[key], column_first=False)
+        return links
 
 
 def hop(
@@ -67,7 +76,7 @@ def hop(
     **placement: Any,
 ) -> Result:
     """T^-1 H from the odd sites to the even ones, per column."""
-    links = bench.generated_field(lattice, 0, **placement)
+    links, columns = bench.generated_field(lattice, 0, **placement), bench.hop_columns or columns
     operator = make(temporal_gauge(links)(links) if temporal else links)
     noise, sites = gaussian_source(operator, seed=1, columns=columns), operator.lattice
 
@@ -75,23 +84,49 @@ def hop(
         inverse = operator.site_matrix(parity, halves[ODD].record.precision, inverse=True)
         return operator.bind_hop(parity, halves[ODD], sink, then=inverse)
 
-    exact, rounded = (
-        operator.evaluate(noise[0], each, bind, (EVEN,)) for each in (Precision.DOUBLE, precision)
-    )
     halves = tuple(converted(sites, half, precision) for half in noise.halves)
-    seconds = median_seconds(sites.placement, bind(EVEN, halves, Store(halves[EVEN])))
+    step = bind(EVEN, halves, Store(halves[EVEN]))
+    seconds = step_seconds(sites.placement, step)
+    # The last column, since its indices are the largest.
+    exact = operator.evaluate(noise[-1], Precision.DOUBLE, bind, (EVEN,))
+    rounded = exact.zeros_like()
+    rounded.set_from_vector(halves[EVEN][-1:], (EVEN,))
     touched = (
         halves,
         operator.hop(EVEN, precision, 1.0),
         operator.site_matrix(EVEN, precision, inverse=True),
     )
     floor = sum(array.nbytes for array in arrays_in(touched)) / bench.bytes_per_second
+    phases = _phases(step, halves[EVEN]) if any(sites.partitioned) else {}
     return {
         "seconds": seconds / columns,
         "gflops": flops * columns * sites.volume / 2 / seconds / 1e9,
         "share_of_floor": floor / seconds,
         "error": (rounded - exact).norm() / exact.norm(),
+        **{name: each / columns for name, each in phases.items()},
     }
+
+
+def _discard(_thread: Thread) -> None:
+    pass
+
+
+def _phases(step: Step, result: SiteArray) -> Result:
+    """Seconds for the hop without overlap, for each phase alone, and for a norm's global sum."""
+    (stencil,) = step.calls
+    assert isinstance(stencil, HaloStencil)
+    lattice, buffers = stencil.lattice, stencil.buffers
+    norm = bind_norm2(lattice, result)
+    norm()
+    steps = {
+        "no_overlap": replace(step, calls=(replace(stencil, overlap=False),)),
+        "pack": stencil.pack,
+        "interior": stencil.interior,
+        "wait": replace(step, calls=(buffers.start, buffers.finish)),
+        "exterior": stencil.exterior,
+        "sums": bind_fold(lattice, Step(partials=norm.partials), _discard),
+    }
+    return {name: step_seconds(lattice.placement, each) for name, each in steps.items()}
 
 
 def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Result:
@@ -99,15 +134,16 @@ def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Re
     source = point_source(operator)
     source = source if columns is None else 1 * source[:columns]
     solve(operator, source)
-    placement.device.held_bytes(trim=True)
     figures: Result = {}
 
     def run() -> None:
         solution = solve(operator, source)
         figures.update(iterations=solution.iterations.mean(), residual=solution.residuals.max())
 
-    figures["seconds"] = elapsed(placement, run)
+    placement.device.held_bytes(trim=True)
+    once = elapsed(placement, run)
     figures["memory_gb"] = placement.device.held_bytes() / 1e9
+    figures["seconds"] = median(elapsed(placement, run) for _ in range(5 if once < 0.1 else 1))
     figures["fp32_iterations"] = solve(operator, source, precision="fp32").iterations.mean()
     return figures
 
@@ -120,10 +156,12 @@ def propagator(
     seeds: tuple[int, ...],
     columns: int | None = None,
     colors: int = 3,
+    **placement: Any,
 ) -> Result:
     """`solve` with its defaults, from a point, on a quenched field for each seed."""
     runs = [
-        _one_solve(bench.quenched_field(lattice, colors, seed), make, columns) for seed in seeds
+        _one_solve(bench.quenched_field(lattice, colors, seed, **placement), make, columns)
+        for seed in seeds
     ]
     return {
         **{

@@ -8,9 +8,10 @@ import time
 import numpy as np
 
 from distqcd.comm.placement import Placement
+from distqcd.fields.step import Step
 from distqcd.kernels.device import Call
 
-_SAMPLE_SECONDS, _SAMPLES = 0.04, 5
+_SAMPLE_SECONDS, _SAMPLES, _REPLAYED = 0.04, 5, 4
 
 
 def elapsed(placement: Placement, call: Call, repeats: int = 1) -> float:
@@ -38,3 +39,13 @@ def copy_bandwidth(placement: Placement) -> float:
     source, destination = (device.empty((size,), np.uint8) for _ in range(2))
     source.fill(1)
     return 2 * size / median_seconds(placement, lambda: device.copy(destination, source))
+
+
+def step_seconds(placement: Placement, step: Step) -> float:
+    """As a solver runs it: replayed as a graph, unless it needs the host."""
+    if step.needs_host:
+        return median_seconds(placement, step)
+    return (
+        median_seconds(placement, placement.device.replayed(Step(step.calls * _REPLAYED)))
+        / _REPLAYED
+    )

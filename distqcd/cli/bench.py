@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import click
@@ -15,29 +16,26 @@ from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.placement import place
 
-_FIGURES = (
-    "gflops",
-    "share_of_floor",
-    "error",
-    "iterations",
-    "fp32_iterations",
-    "residual",
-    "memory_gb",
-)
-
 
 @click.command(epilog="\b\nCases:\n" + "\n".join(CASES))
 @click.argument("cases", nargs=-1)
 @click.option("--lattice", metavar="XxYxZxT", help="Use this lattice in place of each case's own.")
+@click.option(
+    "--columns", type=click.IntRange(1, 256), help="Use this batch in every hop and halo case."
+)
 @common_options
 def bench(
-    cases: tuple[str, ...], lattice: str | None, placement: dict[str, Any], as_json: bool
+    cases: tuple[str, ...],
+    lattice: str | None,
+    columns: int | None,
+    placement: dict[str, Any],
+    as_json: bool,
 ) -> None:
     """Time hops (per column), solves, halos and sweeps. CASES may hold wildcards."""
     chosen = {name: CASES[name] for name in matching(cases)}
     where = place(communicator(), placement["device"], placement["transport"])
     chosen = chosen or default_cases(where)
-    shared, results = Bench(placement, copy_bandwidth(where)), {}
+    shared, results = Bench(placement, copy_bandwidth(where), columns), {}
     with console.progress(len(chosen), "cases", unit="case") as bar:
         for name, case in chosen.items():
             extents = lattice or case.lattice
@@ -53,9 +51,8 @@ def bench(
         print_json({"device": device, "ranks": ranks, "copy_gb_per_s": bandwidth, "cases": results})
         return
     console.print(f"{device}, ranks: {ranks}, copy bandwidth: {bandwidth:.0f} GB/s\n")
-    keys = [
-        key for key in ("lattice", "seconds", *_FIGURES) if any(key in r for r in results.values())
-    ]
-    print_table(
-        {"case": list(results), **{k: [r.get(k) for r in results.values()] for k in keys}}, ".4g"
-    )
+    # Cases with the same figures share a table.
+    for keys, group in itertools.groupby(results.items(), lambda item: list(item[1])):
+        rows = dict(group)
+        figures = {key: [r[key] for r in rows.values()] for key in keys if key != "seconds_by_seed"}
+        print_table({"case": list(rows), **figures}, ".4g")

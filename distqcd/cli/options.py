@@ -63,8 +63,9 @@ _PLACEMENT_OPTIONS = {
     "transport": {
         "type": choice(*TRANSPORTS),
         "default": "auto",
-        "help": "Halos as device pointers (mpi) or through pinned host memory (staged).",
+        "help": "Halos go direct within a node, as device pointers, or through the host.",
     },
+    "overlap": {"type": bool, "default": True, "help": "Compute the interior while halos travel."},
     "self_exchange": {
         "metavar": "DIRECTIONS",
         "default": "",

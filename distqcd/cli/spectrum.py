@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,8 @@ from distqcd.fields.precision import PRECISION_NAMES
 from distqcd.gauge.field import GaugeField
 from distqcd.inversion.solve import solve_each
 from distqcd.inversion.strategy import MAX_ITERATIONS, METHODS, TOLERANCE, Settings, Strategy
-from distqcd.io.reading import load
+from distqcd.io.header import Header
+from distqcd.io.reading import load_with_header
 from distqcd.measure.effective_mass import effective_mass
 from distqcd.measure.mesons import mesons
 from distqcd.measure.sources import gaussian_source, point_source
@@ -40,12 +41,15 @@ def _measure(
     settings: Settings,
     noise: tuple[int, int],
     links: GaugeField,
-    number: int,
-) -> list[Configuration]:
-    operators, results = [make(links, **parameters) for parameters in quarks], []
+    checksum: int,
+) -> Iterator[Configuration]:
+    operators = [make(links, **parameters) for parameters in quarks]
     solutions = solve_each(operators, point_source(operators[0]), **settings)
     for parameters, operator in zip(quarks, operators, strict=True):
-        solution = next(solutions)
+        try:
+            solution = next(solutions)
+        except ConvergenceError as error:
+            raise ConvergenceError(f"for {describe(parameters)}, {error}") from None
         correlators = mesons(solution)
         result = {
             "parameters": parameters,
@@ -60,31 +64,33 @@ def _measure(
         del solution
         seed, vectors = noise
         if isinstance(operator, Gorkov) and vectors:
-            source = gaussian_source(operator, seed=seed, step=number, columns=vectors)
+            # Keyed by the links, so that separate jobs on other files draw other noise.
+            source = gaussian_source(operator, seed=seed, step=checksum, columns=vectors)
+            result["seed"] = seed
             result["observables"] = two_color_observables(operator, source, **settings)
-        results.append(result)
-    return results
+        yield result
 
 
 def _measure_files(
     files: tuple[Path, ...],
-    read: Callable[[Path], GaugeField],
-    measure: Callable[[GaugeField, int], list[Configuration]],
-) -> tuple[list[list[Configuration]], list[str]]:
-    """results[file][quark], and why other files have none. One bad file does not stop the rest."""
-    done: list[list[Configuration]] = []
+    read: Callable[[Path], tuple[GaugeField, Header]],
+    measure: Callable[[GaugeField, int], Iterator[Configuration]],
+) -> tuple[list[Configuration], list[str]]:
+    """The results, and why others are missing. One bad file does not stop the rest."""
+    done: list[Configuration] = []
     failures: list[str] = []
     kinds: set[str] = set()
     with console.progress(len(files), "configurations", unit="file", hidden=len(files) == 1) as bar:
-        for number, path in enumerate(files):
+        for path in files:
             links = None  # Free the last field before the next is read.
             try:
-                links = read(path)
+                links, header = read(path)
                 kind = f"SU({links.colors}) on {show(links.lattice.shape)}"
                 if others := kinds - {kind}:
                     raise InputError(f"{path} is {kind}, but the files before are {others.pop()}")
-                done.append([{"file": str(path), **each} for each in measure(links, number)])
-                kinds.add(kind)
+                for each in measure(links, header.found_checksum[0]):
+                    done.append({"file": str(path), **each})
+                    kinds.add(kind)
             except ConvergenceError as error:
                 failures.append(f"{path}: {error}")
             except DistqcdError as error:
@@ -120,7 +126,7 @@ def _measure_files(
     type=click.IntRange(0, 1024),
     help=f"Vectors for gorkov's condensates.  [default: {_NOISE_VECTORS}]",
 )
-@click.option("--seed", type=click.IntRange(0, 2**63), default=0, help="For those vectors.")
+@click.option("--seed", type=click.IntRange(0, 2**63), help="For those vectors.  [default: 0]")
 @click.option("--plot", type=PATH, metavar="X.png", help="Plot the effective masses.")
 @lattice_option
 @common_options
@@ -129,7 +135,7 @@ def spectrum(
     action: str,
     boundary: str,
     noise: int | None,
-    seed: int,
+    seed: int | None,
     plot: Path | None,
     lattice: str | None,
     placement: dict[str, Any],
@@ -141,8 +147,9 @@ def spectrum(
     Several values of a quark parameter, as in --mass 0.05,0.02, give one spectrum each.
     """
     quarks, comm = parameter_sets(action, options), communicator()
-    if noise is not None and action != "gorkov":
-        raise InputError(f"--noise is no parameter of the action {action}")
+    for flag, value in (("--noise", noise), ("--seed", seed)):
+        if value is not None and action != "gorkov":
+            raise InputError(f"{flag} is no parameter of the action {action}")
     settings = Settings(
         tolerance=options["tolerance"],
         method=options["solver"],
@@ -155,17 +162,20 @@ def spectrum(
         comm.on_root(lambda: require_plot_path(plot))
 
     measure = partial(
-        _measure, make, quarks, settings, (seed, _NOISE_VECTORS if noise is None else noise)
+        _measure, make, quarks, settings, (seed or 0, _NOISE_VECTORS if noise is None else noise)
     )
-    done, failures = _measure_files(files, partial(load, lattice=lattice, **placement), measure)
-    spectra = [Spectrum(list(configurations)) for configurations in zip(*done, strict=True)]
+    done, failures = _measure_files(
+        files, partial(load_with_header, lattice=lattice, **placement), measure
+    )
+    groups = ([each for each in done if each["parameters"] is parameters] for parameters in quarks)
+    spectra = [Spectrum(group) for group in groups if group]
     if spectra and as_json:
         print_json(
             {
                 "action": action,
                 "boundary": boundary,
                 "tolerance": settings["tolerance"],
-                "configurations": [each for of_file in done for each in of_file],
+                "configurations": done,
                 "averages": [each.summary() for each in spectra],
                 "failures": failures,
             }

@@ -35,6 +35,9 @@ class Spectrum:
         self._light = {"pion": self._samples["pion"]}
         if "a0" in self._samples:  # A staggered rho oscillates, so it has no effective mass.
             self._light["rho"] = np.mean([self._samples[f"rho_{axis}"] for axis in "xyz"], axis=0)
+        # With a chemical potential these quark pairs are charged, and decay as mass - 2 |mu|.
+        self._charged = bool(self.parameters.get("chemical_potential"))
+        self._light = {"charged " * self._charged + name: c for name, c in self._light.items()}
         self.curves = {name: jackknife(effective_mass, c) for name, c in self._light.items()}
         self.masses = {name: plateau_mass(c) for name, c in self._light.items()}
         self.observables = {
@@ -66,6 +69,8 @@ class Spectrum:
         print_table(columns)
         window = f"mean effective mass at t = {plateau(extent)[0]} to {plateau(extent)[-1]}"
         for name, mass in self.masses.items():
-            console.print(f"{name} mass: {_with_error(mass, 4)} ({window})")
+            console.print(
+                f"{name} mass{' - 2 |mu|' * self._charged}: {_with_error(mass, 4)} ({window})"
+            )
         for name, estimate in self.observables.items():
             console.print(f"{name}: {_with_error(estimate, 6)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NoReturn, TypeVar
@@ -34,14 +34,16 @@ class Communicator:
         self.node_rank: int = node.rank
         self.node_leader: int = node.bcast(self.rank)
         node.Free()
+        self.windows: dict[Hashable, Any] = {}
         self._waits = 0
         self._predecessor_waits: int | None = None
 
-    def wait(self, requests: Sequence[Any]) -> None:
+    def wait(self, requests: Sequence[Any], meanwhile: Callable[[], None] = lambda: None) -> None:
         """Complete `requests`. A rank that has exited without its share of them ends the job."""
         self._waits += 1
         test_all, check_at = mpi().Request.Testall, time.monotonic() + _WATCH_SECONDS
         while not test_all(requests):
+            meanwhile()
             if time.monotonic() > check_at:
                 check_at += _WATCH_SECONDS
                 self.predecessor_has_left()

@@ -1,15 +1,14 @@
-"""A fixed set of messages between two device buffers, sent while the device computes."""
+"""A fixed set of MPI messages between two device buffers."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from distqcd.comm.library import mpi
 from distqcd.comm.placement import Placement
+from distqcd.kernels.arguments import address_of
 from distqcd.kernels.device import Call
 from distqcd.kernels.memory import Array
 
@@ -29,6 +28,11 @@ class Message(NamedTuple):
     source: int
 
 
+class _Transfer(NamedTuple):
+    rows: slice
+    requests: list[Any]
+
+
 def _free(requests: list[Any]) -> None:
     if not mpi().Is_finalized():
         for request in requests:
@@ -36,59 +40,90 @@ def _free(requests: list[Any]) -> None:
 
 
 class Exchange:
-    """Persistent requests on `outgoing` and `incoming`, or on pinned copies of them."""
+    """Persistent requests on `outgoing` and `incoming`, or on pinned copies of them.
+
+    It works on the current stream. Messages to and from ranks that are `skipped` are left out.
+    """
 
     def __init__(
-        self, placement: Placement, outgoing: Array, incoming: Array, messages: Sequence[Message]
+        self,
+        placement: Placement,
+        outgoing: Array,
+        incoming: Array,
+        messages: Sequence[Message],
+        skipped: Callable[[int], bool] = lambda _rank: False,
     ) -> None:
-        self._comm, self._device = placement.comm, placement.device
-        self._staged = placement.transport == "staged"
+        self._comm, self._device, self._staged = placement.comm, placement.device, placement.staged
         self._outgoing, self._incoming = outgoing, incoming
         self._sent, self._received = (
             self._device.pinned(buffer.shape, buffer.dtype) if self._staged else buffer
             for buffer in (outgoing, incoming)
         )
-        handle, row_bytes = self._comm.handle, outgoing[0].nbytes
-        self._requests: list[Any] = []
-        for tag, (start, stop, destination, source) in enumerate(messages):
-            for first in range(start * row_bytes, stop * row_bytes, MAX_MESSAGE_BYTES):
-                piece = first, min(MAX_MESSAGE_BYTES, stop * row_bytes - first)
-                self._requests.append(handle.Recv_init(_bytes(self._received, *piece), source, tag))
-                self._requests.append(
-                    handle.Send_init(_bytes(self._sent, *piece), destination, tag)
-                )
-        # Receives are posted first, in order.
-        self._requests = self._requests[::2] + self._requests[1::2]
+        handle = self._comm.handle
+        self._sends = [
+            _transfer(handle.Send_init, self._sent, message, message.destination, tag)
+            for tag, message in enumerate(messages)
+            if not skipped(message.destination)
+        ]
+        self._receives = [
+            _transfer(handle.Recv_init, self._received, message, message.source, tag)
+            for tag, message in enumerate(messages)
+            if not skipped(message.source)
+        ]
+        self._requests = [r for each in self._receives + self._sends for r in each.requests]
+        self._ready: list[Call] = []
+        self._arriving: list[_Transfer] = []
         weakref.finalize(self, _free, self._requests)
 
-    def __call__(self, pack: Call, meanwhile: Call = lambda: None) -> None:
-        """Run `pack`, then move the messages while `meanwhile` runs. Later kernels see them."""
-        device = self._device
-        with device.side_stream(after_main=True):
-            pack()
+    def start(self) -> None:
+        """Call this behind the kernel that fills `outgoing`. It does not wait for a GPU."""
+        for send in self._sends:
             if self._staged:
-                device.copy(self._sent, self._outgoing)
-        if device.kind == "gpu":
-            meanwhile()
-            # MPI knows nothing of streams. This also waits for the last reader of `incoming`.
-            with device.side_stream(after_main=False):
-                device.synchronize()
-            self._start()
-        else:
-            self._start()
-            meanwhile()
-        self._comm.wait(self._requests)
-        if self._staged:
-            with device.side_stream(after_main=False):
-                device.copy(self._incoming, self._received)
-            device.join_side_stream()
+                self._device.copy(self._sent[send.rows], self._outgoing[send.rows])
+            if self._staged or not self._ready:
+                self._ready.append(self._device.mark())
+        if self._device.kind == "cpu":
+            self._post()
 
-    def _start(self) -> None:
-        # MPI_Startall may start requests in any order, which would mix up a message's pieces.
-        for request in self._requests:
-            request.Start()
+    def _post(self) -> None:
+        # MPI knows nothing of streams. The first wait also covers the last reader of `incoming`.
+        # MPI_Startall may reorder requests, which would mix up the pieces of a message.
+        for k, send in enumerate(self._sends):
+            if k < len(self._ready):
+                self._ready[k]()
+            if k == 0:
+                self._arriving = list(self._receives) if self._staged else []
+                for request in (r for receive in self._receives for r in receive.requests):
+                    request.Start()
+            for request in send.requests:
+                request.Start()
+            self._upload_arrivals()
+        self._ready = []
+
+    def _upload_arrivals(self) -> None:
+        while self._arriving and mpi().Request.Testall(self._arriving[0].requests):
+            rows = self._arriving.pop(0).rows
+            self._device.copy(self._incoming[rows], self._received[rows])
+
+    def progress(self) -> None:
+        """Let MPI move the messages along."""
+        mpi().Request.Testall(self._requests)
+
+    def finish(self) -> None:
+        """Later work on the current stream sees the messages."""
+        if self._device.kind == "gpu":
+            self._post()
+        self._comm.wait(self._requests, self._upload_arrivals)
+        self._upload_arrivals()
 
 
-def _bytes(array: Array, first: int, count: int) -> list[Any]:
-    address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-    return [mpi().buffer.fromaddress(address + first, count), mpi().BYTE]
+def _transfer(create: Any, array: Array, message: Message, peer: int, tag: int) -> _Transfer:
+    first, end = (
+        address_of(array) + row * array[0].nbytes for row in (message.start, message.stop)
+    )
+    pieces = [
+        mpi().buffer.fromaddress(address, min(MAX_MESSAGE_BYTES, end - address))
+        for address in range(first, end, MAX_MESSAGE_BYTES)
+    ]
+    requests = [create([piece, mpi().BYTE], peer, tag) for piece in pieces]
+    return _Transfer(slice(message.start, message.stop), requests)

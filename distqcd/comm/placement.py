@@ -5,32 +5,51 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
+import numpy as np
+
 from distqcd.comm.communicator import Communicator
 from distqcd.comm.launcher import launched
 from distqcd.comm.library import is_cuda_aware
+from distqcd.comm.window import window
 from distqcd.errors import InputError, SetupError
 from distqcd.kernels.cpu import cpu
 from distqcd.kernels.device import Device
 from distqcd.kernels.discovery import open_gpu, why_no_gpu
 
 DEVICES = ("auto", "cpu", "gpu")
-TRANSPORTS = ("auto", "mpi", "staged")
+TRANSPORTS = ("auto", "direct", "mpi", "staged")
 
 
 @dataclass(frozen=True)
 class Placement:
-    """The same on all ranks, but for `device` and the number of ranks `sharing` its memory."""
+    """The same on all ranks, but for `device` and the number of ranks `sharing` its memory.
+
+    If `direct`, halos between ranks with the same entry in `nodes` bypass MPI. If `staged`, what
+    MPI carries goes through the host.
+    """
 
     comm: Communicator
     device: Device
-    transport: str
+    direct: bool
+    staged: bool
+    nodes: tuple[int, ...]
     vector_bytes: int
     sharing: int
 
+    def is_direct(self, rank: int) -> bool:
+        return self.direct and self.nodes[rank] == self.nodes[self.comm.rank]
+
+    @property
+    def all_direct(self) -> bool:
+        return self.direct and len(set(self.nodes)) == 1
+
     def describe_transport(self) -> str:
-        if self.transport == "staged":
-            return "host staging"
-        return "CUDA-aware MPI" if self.device.kind == "gpu" else "MPI"
+        on_gpu = self.device.kind == "gpu"
+        near = "CUDA IPC" if on_gpu else "shared memory"
+        far = "host staging" if self.staged else "CUDA-aware MPI" if on_gpu else "MPI"
+        if self.direct and not self.all_direct:
+            return f"{near} within nodes and {far} between them"
+        return near if self.direct else far
 
     def free_bytes(self) -> int:
         """The memory that every rank can still take. Collective."""
@@ -82,11 +101,32 @@ def place(comm: Communicator, device: str | None, transport: str | None) -> Plac
     aware, widths, memories = zip(
         *comm.gather((takes_pointers, chosen.vector_bytes, memory)), strict=True
     )
-    if route == "auto":
-        route = "mpi" if all(aware) else "staged"
-    elif route == "mpi" and not all(aware):
+    if route == "mpi" and not all(aware):
         raise SetupError(
             "the transport mpi hands GPU memory to MPI, but this MPI does not report CUDA support."
             " Use the transport staged, or set DISTQCD_CUDA_AWARE=1 if you know better"
         )
-    return Placement(comm, chosen, route, min(widths), memories.count(memory))
+    nodes, direct = tuple(node for node, _ in memories), route == "direct"
+    # Ranks that share a GPU take turns on it, so they would wait out each other's time slices.
+    if direct or (route == "auto" and chosen.kind == "gpu" and len(set(memories)) == comm.size):
+        try:
+            _try_shared_memory(comm, chosen, nodes)
+            direct = True
+        except SetupError:
+            if direct:
+                raise
+    staged = route == "staged" or not all(aware)
+    return Placement(comm, chosen, direct, staged, nodes, min(widths), memories.count(memory))
+
+
+def _try_shared_memory(comm: Communicator, device: Device, nodes: tuple[int, ...]) -> None:
+    """Every rank writes a byte to each rank of its node, and must find theirs."""
+    near = [rank for rank, node in enumerate(nodes) if node == nodes[comm.rank]]
+    shared = window(comm, device, "trial", comm.size, near)
+    for view in shared.views.values():
+        device.copy(view[comm.rank : comm.rank + 1], np.ones(1, np.uint8))
+    device.synchronize()
+    comm.barrier()
+    with comm.agreed():
+        if not device.to_host(shared.own)[near].all():
+            raise SetupError("the ranks of a node do not see each other's writes")

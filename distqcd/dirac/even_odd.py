@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 
-from distqcd.dirac.operator import DiracOperator, Local, nearest_power_of_two
+from distqcd.dirac.operator import DiracOperator, Local, nearest_power_of_two, quarks_of
 from distqcd.dirac.site_matrix import SiteMatrix, identity
+from distqcd.errors import InputError
 from distqcd.fields.layout import ODD, ParityLike, parity_named
 from distqcd.fields.linear import Scratch, Sink, Store
 from distqcd.fields.precision import PrecisionLike
@@ -24,10 +25,16 @@ class EvenOdd:
     def __init__(
         self, operator: DiracOperator, parity: ParityLike = ODD, *, symmetric: bool = False
     ) -> None:
+        if quarks_of(operator) is not operator:
+            raise InputError(f"EvenOdd takes a plain quark operator, not {type(operator).__name__}")
         self.operator, self.lattice = operator, operator.lattice
         self.parity, self.symmetric = parity_named(parity), symmetric
         self.scratch = Scratch(self.lattice)
         self._inverse_acts_first = False
+
+    @property
+    def quarks(self) -> DiracOperator:
+        return self.operator
 
     @property
     def dagger(self) -> EvenOdd:

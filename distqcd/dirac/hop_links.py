@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distqcd.fields.blas import converted
-from distqcd.fields.faces import DIRECTIONS
+from distqcd.fields.face_tables import DIRECTIONS
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.shell import Surroundings

@@ -53,7 +53,7 @@ class Normal:
             operator.lattice,
             real_number(shift, "shift"),
         )
-        self.quarks = operator.operator if isinstance(operator, EvenOdd) else operator
+        self.quarks = operator.quarks
         parity = operator.parity if isinstance(operator, EvenOdd) else parity
         self.parities = PARITIES if parity is None else (parity_named(parity),)
         self.field = self.quarks.field

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Protocol, Self, TypedDict
+from typing import Protocol, Self, TypedDict, TypeVar
 
 import numpy.typing as npt
 
@@ -24,10 +24,13 @@ from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
+from distqcd.gauge.derived import Derived
 from distqcd.gauge.field import GaugeField
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Scalar, Tensor, settled
 from distqcd.kernels.packed import widened
+
+T = TypeVar("T")
 
 
 class Hop(Protocol):
@@ -98,16 +101,21 @@ class DiracOperator(ABC):
     def __init__(
         self,
         links: GaugeField,
+        /,
         boundary: BoundaryLike = "antiperiodic",
         compress: bool = True,
         skip_unit_links: bool = True,
+        **foreign: object,
     ) -> None:
+        if foreign:
+            raise InputError(f"{next(iter(foreign))} is no parameter of {type(self).__name__}")
         if not isinstance(links, GaugeField):
             raise InputError(f"an operator takes a GaugeField, not {type(links).__name__}")
         self.links, self.lattice = links, links.lattice
         self.boundary = boundary_phases(boundary)
         self.savings = Savings(compress, skip_unit_links)
         self.daggered = False
+        self._kept = Derived(limit=1)
 
     @abstractmethod
     def hop(self, parity: int, precision: Precision, factor: float) -> Hop:
@@ -124,6 +132,16 @@ class DiracOperator(ABC):
         adjoint = copy.copy(self)
         adjoint.daggered = not self.daggered
         return adjoint
+
+    def kept(self, key: Hashable, build: Callable[[], T]) -> T:
+        """`build()`, reused while the key, the links and the parameters stay the same."""
+        parameters = [v for v in vars(self).values() if isinstance(v, int | float | tuple)]
+        return self._kept.get(self.links.version, (key, *parameters), build)
+
+    @property
+    def quarks(self) -> DiracOperator:
+        """The operator behind any of its forms."""
+        return self
 
     @property
     def hermitian(self) -> HermitianForm:
@@ -246,6 +264,10 @@ class HermitianForm:
         )
 
     @property
+    def quarks(self) -> DiracOperator:
+        return self.operator
+
+    @property
     def dagger(self) -> HermitianForm:
         return self
 
@@ -264,3 +286,11 @@ class HermitianForm:
             return self.operator.bind_local(parity, sink, Local(halves[parity], self._conjugation))
 
         return self.operator.evaluate(field, "fp64", bind)
+
+
+def quarks_of(form: object) -> DiracOperator:
+    """The operator itself, or the one behind an even-odd, Hermitian or normal form."""
+    quarks = getattr(form, "quarks", None)
+    if not isinstance(quarks, DiracOperator):
+        raise InputError(f"expected a quark operator, not {type(form).__name__}")
+    return quarks

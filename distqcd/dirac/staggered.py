@@ -13,9 +13,10 @@ from distqcd.dirac.site_matrix import Scaled, SiteMatrix
 from distqcd.dirac.staggered_hop import StaggeredHop, site_sign
 from distqcd.errors import InputError
 from distqcd.fields.blas import combine
-from distqcd.fields.faces import DIRECTIONS
+from distqcd.fields.face_tables import DIRECTIONS
 from distqcd.fields.precision import Precision
 from distqcd.fields.storage import Record
+from distqcd.gauge.derived import Derived
 from distqcd.gauge.fattening import PathWeights, fat_links, long_links, projected
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.link_field import LinkField
@@ -33,7 +34,7 @@ class Staggered(DiracOperator):
     def __init__(self, links: GaugeField, *, mass: float, **options: Unpack[Options]) -> None:
         super().__init__(links, **options)
         self.mass, self.record = real_number(mass, "mass"), Record((links.colors,))
-        self.conjugation = site_sign
+        self.conjugation, self._own = site_sign, Derived(limit=1)
 
     def fat_links(self) -> LinkField:
         """The links of the one-step hop, without staggered or boundary phases."""
@@ -56,6 +57,10 @@ class Staggered(DiracOperator):
 
     def _shared(self, key: Hashable, build: Callable[[], LinkField]) -> LinkField:
         return self.links.derived.get(self.links.version, key, build)
+
+    def _variant(self, key: Hashable, build: Callable[[], LinkField]) -> LinkField:
+        version = self.links.version
+        return self._own.get(version, key, partial(self.links.variants.get, version, key, build))
 
     def hop(self, parity: int, precision: Precision, factor: float) -> StaggeredHop:
         factor = -factor if self.daggered else factor
@@ -93,7 +98,7 @@ class Asqtad(Staggered):
     def fat_links(self) -> LinkField:
         x = self.u0**-2
         weights = PathWeights(5 / 8, x / 16, x**2 / 64, x**3 / 384, -(x**2) / 16)
-        return self._shared(weights, partial(fat_links, self.links, weights))
+        return self._variant(weights, partial(fat_links, self.links, weights))
 
     def naik_term(self) -> tuple[LinkField, float]:
         return self.links, -1 / (24 * self.u0**2)
@@ -123,7 +128,7 @@ class HISQ(Staggered):
                 combine(self.lattice, half, (1, fat), (self.naik_epsilon / 8, thin))
             return out
 
-        return self._shared(("hisq fat", self.naik_epsilon), heavy) if self.naik_epsilon else light
+        return self._variant(self.naik_epsilon, heavy) if self.naik_epsilon else light
 
     def naik_term(self) -> tuple[LinkField, float]:
         return self._unitary_links(), -(1 + self.naik_epsilon) / 24

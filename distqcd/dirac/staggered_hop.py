@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from distqcd.dirac.hop_links import HopLinks
-from distqcd.fields.faces import DIRECTIONS, Neighbours
+from distqcd.fields.face_tables import DIRECTIONS
+from distqcd.fields.faces import Neighbours
 from distqcd.fields.site import Site
 from distqcd.fields.storage import Record
 from distqcd.kernels.numbers import Scalar, Tensor, settled, where

@@ -29,8 +29,10 @@ class Clover(WilsonType):
         self.conjugation = None if chemical_potential else gamma5
 
 
-class Wilson(Clover):
+class Wilson(WilsonType):
     """M = 1 - kappa H."""
+
+    suits_bicgstab = True
 
     def __init__(
         self,
@@ -41,6 +43,5 @@ class Wilson(Clover):
         chemical_potential: float = 0,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(
-            links, csw=0, kappa=kappa, mass=mass, chemical_potential=chemical_potential, **options
-        )
+        super().__init__(links, kappa, mass, 0, chemical_potential, **options)
+        self.conjugation = None if chemical_potential else gamma5

@@ -9,7 +9,8 @@ import numpy as np
 
 from distqcd.dirac.gamma import OFF_DIAGONAL
 from distqcd.dirac.hop_links import HopLinks
-from distqcd.fields.faces import DIRECTIONS, Neighbours
+from distqcd.fields.face_tables import DIRECTIONS
+from distqcd.fields.faces import Neighbours
 from distqcd.fields.site import Site
 from distqcd.fields.storage import Record
 from distqcd.kernels.numbers import Scalar, Tensor, settled

@@ -17,7 +17,7 @@ from distqcd.dirac.operator import DiracOperator, Options
 from distqcd.dirac.site_matrix import Scaled, SiteMatrix, identity
 from distqcd.dirac.wilson_hop import SpinProjection, WilsonHop
 from distqcd.errors import InputError
-from distqcd.fields.faces import DIRECTIONS
+from distqcd.fields.face_tables import DIRECTIONS
 from distqcd.fields.layout import PARITIES, ParityLike, parity_named
 from distqcd.fields.precision import Precision
 from distqcd.fields.storage import Record
@@ -26,7 +26,7 @@ from distqcd.gauge.derived import Derived
 from distqcd.gauge.field import GaugeField
 from distqcd.parameters import real_number
 
-_LARGEST_CHEMICAL_POTENTIAL = 50
+_LARGEST_CHEMICAL_POTENTIAL = 10
 
 
 def _kappa_and_normalisation(kappa: float | None, mass: float | None) -> tuple[float, float]:
@@ -52,6 +52,7 @@ class WilsonType(DiracOperator):
         mass: float | None,
         csw: float,
         chemical_potential: float = 0,
+        /,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(links, **options)

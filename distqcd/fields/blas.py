@@ -111,8 +111,13 @@ def _magnitudes(values: Any) -> Any:
     return sum(abs(part) for part in reals(values, as_complex=True))
 
 
-def bind_norm2(lattice: Lattice, array: SiteArray) -> Step:
-    return bind_each(lattice, _sum_of, array, norm2, array)
+def _squares(site: Site, *arrays: SiteArray) -> None:
+    site.add(*(norm2(site.load(array)) for array in arrays))
+
+
+def bind_norm2(lattice: Lattice, *arrays: SiteArray) -> Step:
+    """One sum for each array."""
+    return bind_each(lattice, _squares, arrays[0], *arrays)
 
 
 def bind_norm1(lattice: Lattice, array: SiteArray) -> Step:

@@ -2,34 +2,34 @@
 
 One kernel packs every face. The site function then runs as the interior kernel on sites that touch
 no partitioned face, and once the ghosts are in, as the exterior kernel on the others. Each site is
-computed whole by one of the two.
+computed whole by one of the two, so on a GPU they can run side by side.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import or_
 from typing import Any, Protocol
 
 import numpy as np
 
-from distqcd.comm.exchange import Exchange, Message
+from distqcd.comm.direct import DirectMessages
+from distqcd.comm.exchange import Exchange
+from distqcd.fields.face_tables import DIRECTIONS, FACE_BITS, FaceTables, legs
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.precision import Precision
 from distqcd.fields.site import Location, Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
+from distqcd.kernels.arguments import address_of
 from distqcd.kernels.control import Variable, return_if, when
 from distqcd.kernels.integers import RuntimeInt
-from distqcd.kernels.memory import Array
+from distqcd.kernels.memory import Array, pointer_at
 from distqcd.kernels.numbers import settled, where
 from distqcd.kernels.packed import narrowed
 from distqcd.kernels.tape import tape
-
-DIRECTIONS = tuple(itertools.product(range(4), (1, -1)))
 
 
 class Stencil(Protocol):
@@ -45,71 +45,62 @@ class Stencil(Protocol):
         """Traced: the part of a record that a site looking along sign * mu needs."""
 
 
-def _legs(reach: tuple[int, ...]) -> list[tuple[int, int]]:
-    return [(mu, sign * distance) for mu, sign in DIRECTIONS for distance in reach]
+@dataclass(frozen=True)
+class Buffer:
+    """Messages lie in `plain`, or at addresses[2 * number + parity of the epoch]."""
 
+    plain: SiteArray
+    addresses: Array
+    epochs: Array
 
-class FaceTables:
-    """Which sites are packed and which read ghosts, for results on one parity."""
-
-    def __init__(self, lattice: Lattice, parity: int, reach: tuple[int, ...]) -> None:
-        layout, legs = lattice.layout, _legs(reach)
-        targets, sources = layout.coordinates(parity), layout.coordinates(1 - parity)
-        ghosts = np.full((len(legs), layout.indices), -1, np.int32)
-        packed: list[Array] = []
-        faces: list[Array] = []
-        self.messages: list[Message] = []
-        self.indices = 0
-        for face, (mu, sign) in enumerate(DIRECTIONS):
-            if not lattice.partitioned[mu]:
-                continue
-            extent = layout.extents[mu]
-            depths = sources[mu] if sign > 0 else extent - 1 - sources[mu]
-            # A reach beyond the extent takes a second message, from the next sub-lattice but one.
-            for lap in range(-(-reach[-1] // extent)):
-                sent = np.flatnonzero(depths < reach[-1] - lap * extent)
-                for distance in reach:
-                    moved = targets + sign * distance * (np.arange(4) == mu)[:, None]
-                    outside = np.flatnonzero(moved[mu] // extent == sign * (lap + 1))
-                    position = np.searchsorted(sent, layout.index(moved[:, outside]))
-                    ghosts[legs.index((mu, sign * distance)), outside] = self.indices + position
-                first, count = layout.blocks(self.indices), layout.blocks(len(sent))
-                padded = count * layout.indices_per_block
-                packed.append(np.resize(sent, padded))
-                faces.append(np.full(padded, face))
-                self.indices += padded
-                ranks = sign * (1 if layout.lane_bits[mu] else lap + 1) * (np.arange(4) == mu)
-                peers = lattice.rank_towards(-ranks), lattice.rank_towards(ranks)
-                self.messages.append(Message(first, first + count, *peers))
-
-        exterior = np.flatnonzero((ghosts >= 0).any(0))
-        self.packed, self.faces, self.exterior, self.ghosts = (
-            lattice.device.upload(table.astype(np.int32))
-            for table in (
-                np.concatenate(packed),
-                np.concatenate(faces),
-                exterior,
-                ghosts[:, exterior],
-            )
-        )
+    def part(self, number: RuntimeInt, epochs_ahead: int) -> SiteArray:
+        address = self.addresses[2 * number + ((self.epochs[0] + epochs_ahead) & 1)]
+        return replace(self.plain, data=pointer_at(address, self.plain.data.dtype))
 
 
 class FaceBuffers:
+    """The buffers of one kind of message, and the transports between them."""
+
     def __init__(self, lattice: Lattice, tables: FaceTables, record: Record, columns: int) -> None:
-        self.outgoing, self.incoming = (
+        placement, upload = lattice.placement, lattice.device.upload
+        outgoing, incoming = (
             lattice.empty(record, columns, indices=tables.indices, message=True) for _ in range(2)
         )
-        self.outgoing.zeroed()
-        self.exchange = Exchange(
-            lattice.placement, self.outgoing.data, self.incoming.data, tables.messages
-        )
+        destinations = np.full((len(tables.messages), 2), address_of(outgoing.zeroed().data))
+        origins = np.full((2, 2), address_of(incoming.data))
+        self.transports: list[Exchange | DirectMessages] = []
+        epochs = lattice.device.zeros((1,), np.int64)
+        if placement.direct:
+            purpose = lattice.grid, lattice.partitioned, lattice.local_shape, tables.reach
+            direct = DirectMessages(placement, purpose, incoming.data.nbytes, tables.messages)
+            halves, epochs = np.array([0, direct.half_bytes]), direct.epochs
+            origins[1] = address_of(direct.incoming) + halves
+            for number, message in enumerate(tables.messages):
+                if placement.is_direct(message.destination):
+                    destinations[number] = direct.address_at(message.destination) + halves
+            self.transports.append(direct)
+        self.exchange = None
+        if not placement.all_direct:
+            buffers = outgoing.data, incoming.data
+            self.exchange = Exchange(placement, *buffers, tables.messages, placement.is_direct)
+            self.transports.append(self.exchange)
+        self.outgoing = Buffer(outgoing, upload(destinations), epochs)
+        self.incoming = Buffer(incoming, upload(origins), epochs)
+
+    def start(self) -> None:
+        for transport in self.transports:
+            transport.start()
+
+    def finish(self) -> None:
+        for transport in reversed(self.transports):
+            transport.finish()
 
 
 @dataclass(frozen=True)
 class Ghosts:
-    """Received messages, and table[leg, exterior site]: an index into them, or -1."""
+    """Received messages, and `FaceTables.ghosts` with its number of `sites`."""
 
-    messages: SiteArray
+    messages: Buffer
     table: Array
     sites: RuntimeInt
 
@@ -129,21 +120,23 @@ class Neighbours:
         local = site.aligned(settled(self.stencil.message(record, mu, 1 if steps > 0 else -1)), at)
         if self.ghosts is None:
             return local
-        leg = _legs(self.stencil.reach).index((mu, steps))
-        index = self.ghosts.table[self.ghosts.sites.widened() * leg + site.thread.item]
+        leg = legs(self.stencil.reach).index((mu, steps))
+        entry = self.ghosts.table[self.ghosts.sites.widened() * leg + site.thread.item]
+        by_mpi, direct = (self.ghosts.messages.part(number, 0) for number in range(2))
         message = Variable(local)
-        with when(index >= 0):
-            at = Location(index, at.swap)
-            remote = site.aligned(site.load(self.ghosts.messages, at), at)
+        with when(entry >= 0):
+            at = Location(entry >> 1, at.swap)
+            messages = replace(by_mpi, data=by_mpi.data.replaced_if(entry & 1, direct.data))
+            remote = site.aligned(site.load(messages, at), at)
             message.set(
                 remote if tape().lanes == 1 else where(site.leaves_rank(mu, steps), remote, local)
             )
         return message.get()
 
 
-def _pack(site: Site, source: SiteArray, stencil: Stencil, faces: Array, out: SiteArray) -> None:
+def _pack(site: Site, source: SiteArray, stencil: Stencil, routes: Array, buffer: Buffer) -> None:
     record, item = narrowed(site.load(source)), site.thread.item
-    face = faces[item]
+    out, face = buffer.part(routes[item] >> FACE_BITS, 1), routes[item] & (1 << FACE_BITS) - 1
     for number, (mu, sign) in enumerate(DIRECTIONS):
         with when(face.equals(number)):
             site.store(out, stencil.message(record, mu, sign), Location(item))
@@ -157,6 +150,32 @@ def _interior(
     function(site, *arguments)
 
 
+@dataclass(frozen=True)
+class HaloStencil:
+    """A stencil's phases. It runs the interior on the main stream, and the rest beside it."""
+
+    lattice: Lattice
+    pack: Step
+    buffers: FaceBuffers
+    interior: Step
+    exterior: Step
+    overlap: bool
+
+    def __call__(self) -> None:
+        device, overlap = self.lattice.device, self.overlap
+        with device.side_stream(after_main=True):
+            self.pack()
+            self.buffers.start()
+        if overlap:
+            self.interior()
+        with device.side_stream(after_main=False):
+            self.buffers.finish()
+            self.exterior()
+        device.join_side_stream()
+        if not overlap:
+            self.interior()
+
+
 def bind_stencil(
     lattice: Lattice,
     function: Callable[..., None],
@@ -165,16 +184,17 @@ def bind_stencil(
     neighbours: Neighbours,
     *arguments: object,
     active: Array = None,
-    tuned: bool = True,
 ) -> Step:
     """Prepare `function(site, neighbours, *arguments)` on `parity`, with its halo exchange."""
     source, stencil = neighbours.source, neighbours.stencil
     bind = partial(lattice.bind, active=active)
     shape = parity, source.columns, precision
     margins = tuple(np.int32(stencil.reach[-1] * cut) for cut in lattice.partitioned)
-    interior = bind(_interior, *shape, margins, function, neighbours, *arguments, tuned=tuned)
+    bind_interior = partial(
+        bind, _interior, *shape, margins, function, neighbours, *arguments, tuned=True
+    )
     if not any(lattice.partitioned):
-        return interior
+        return bind_interior()
 
     key = "faces", parity, stencil.reach
     record = stencil.message_record(source.record)
@@ -182,14 +202,17 @@ def bind_stencil(
     buffers = lattice.plan(
         (key, record, source.columns), lambda: FaceBuffers(lattice, tables, record, source.columns)
     )
-    packing = source, stencil, tables.faces, buffers.outgoing
+    packing = source, stencil, tables.routes, buffers.outgoing
     pack = bind(_pack, 1 - parity, source.columns, precision, *packing, sites=tables.packed)
+    interior = bind_interior(
+        poll=buffers.exchange.progress if buffers.exchange and lattice.overlap else None
+    )
     ghosts = Ghosts(buffers.incoming, tables.ghosts, np.int32(len(tables.exterior)))
     exterior = bind(
         function, *shape, Neighbours(source, stencil, ghosts), *arguments, sites=tables.exterior
     )
     return Step(
-        (partial(buffers.exchange, pack, interior), exterior),
+        (HaloStencil(lattice, pack, buffers, interior, exterior, lattice.overlap),),
         interior.partials + exterior.partials,
-        communicates=True,
+        needs_host=buffers.exchange is not None,
     )

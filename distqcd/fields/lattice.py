@@ -27,6 +27,7 @@ from distqcd.fields.precision import Precision
 from distqcd.fields.site import Geometry, on_sites
 from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
+from distqcd.kernels.device import Call
 from distqcd.kernels.integers import Divisor
 from distqcd.kernels.memory import Array
 from distqcd.kernels.program import Domain
@@ -42,7 +43,8 @@ class Lattice:
     """Extents (x, y, z, t), their split over the ranks of `comm`, and each rank's device.
 
     `self_exchange` names directions, such as "zt", in which a rank sends halos to itself although
-    it holds the whole extent. Lattices made with equal arguments are equal. Collective.
+    it holds the whole extent. Without `overlap`, the interior waits for the halos. Lattices made
+    with equal arguments are equal. Collective.
     """
 
     def __init__(
@@ -54,7 +56,9 @@ class Lattice:
         comm: Any = None,
         transport: str | None = None,
         self_exchange: str = "",
+        overlap: bool = True,
     ) -> None:
+        self.overlap = overlap
         self.comm = communicator(comm)
         with self.comm.agreed():
             self.shape = parse_extents(shape, "lattice")
@@ -160,6 +164,7 @@ class Lattice:
         active: Array = None,
         sites: Array = None,
         tuned: bool = False,
+        poll: Call | None = None,
     ) -> Step:
         """Prepare `function(site, *arguments)` for all sites of a parity, or those in `sites`.
 
@@ -177,6 +182,7 @@ class Lattice:
             precision.storage,
             *(function, self._geometries[parity], sites, *arguments),
             active=active,
+            poll=poll,
             lanes=self.layout.lanes,
         )
         return Step((launch,), () if launch.partials is None else (launch.partials,))

@@ -20,6 +20,7 @@ from distqcd.fields.layout import PARITIES, Ints, grid_points, strides
 from distqcd.fields.site import Location, Site
 from distqcd.fields.storage import SiteArray, dense
 from distqcd.fields.transfer import bind_copy
+from distqcd.kernels.device import Call
 from distqcd.kernels.integers import Index, RuntimeInt, choose
 from distqcd.kernels.memory import Array
 from distqcd.kernels.tape import tape
@@ -113,7 +114,7 @@ class Shell:
         record, columns = halves[0].record, halves[0].columns
         counts = [route.indices for route in self._tables.routes] or [1, 1]
         self._ghosts = tuple(lattice.empty(record, columns, indices=count) for count in counts)
-        self._refreshers: dict[tuple[int, range], tuple[Any, Any]] = {}
+        self._refreshers: dict[tuple[int, range], tuple[Call, ...]] = {}
         for parity in PARITIES:
             self.refresh(parity, range(columns))
 
@@ -140,7 +141,7 @@ class Shell:
             own, ghosts = self._halves[parity][chosen], self._ghosts[parity][chosen]
             pack = bind_copy(lattice, outgoing, own, route.sent, into_plain=True)
             unpack = bind_copy(lattice, incoming, ghosts, route.received, into_plain=False)
-            self._refreshers[parity, columns] = partial(exchange, pack), unpack
+            self._refreshers[parity, columns] = pack, exchange.start, exchange.finish, unpack
         for call in self._refreshers[parity, columns]:
             call()
 

@@ -10,20 +10,21 @@ from distqcd.kernels.memory import Array
 
 @dataclass(frozen=True)
 class Step:
-    """`partials` are the sums of its last kernel, by parity and by interior and exterior."""
+    """`partials` are the sums of its last kernel, by parity and by interior and exterior.
+
+    One that `needs_host` makes MPI calls, so it cannot be replayed as a graph.
+    """
 
     calls: tuple[Call, ...] = ()
     partials: tuple[Array, ...] = ()
-    communicates: bool = False
+    needs_host: bool = False
 
     def __call__(self) -> None:
         for call in self.calls:
             call()
 
     def __add__(self, later: Step) -> Step:
-        return Step(
-            self.calls + later.calls, later.partials, self.communicates or later.communicates
-        )
+        return Step(self.calls + later.calls, later.partials, self.needs_host or later.needs_host)
 
     def __or__(self, beside: Step) -> Step:
         """Both steps, as two parts of one sum."""

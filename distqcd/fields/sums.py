@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import numpy.typing as npt
 
+from distqcd.comm.direct import MOST_SUMMED_COLUMNS, mailbox, with_global_totals
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.step import Step
 from distqcd.kernels.memory import Array, Pointer
@@ -58,9 +59,13 @@ def bind_fold(
     lattice: Lattice, step: Step, function: Callable[..., None], *arguments: object
 ) -> Step:
     """`step`, then `function(thread, *arguments)` on the device with each column's global sums."""
-    device, comm = lattice.device, lattice.comm
-    if comm.size == 1:
+    device, comm, placement = lattice.device, lattice.comm, lattice.placement
+    if not any(lattice.partitioned):
         return step + Step((device.bind_fold(function, step.partials, *arguments),))
+    if placement.all_direct and len(step.partials[0]) <= MOST_SUMMED_COLUMNS:
+        box = lattice.plan("mailbox", lambda: mailbox(placement))
+        fold = device.bind_fold(with_global_totals, step.partials, box, function, *arguments)
+        return step + Step((fold,))
     totals = device.empty((*step.partials[0].shape[:2], 1), np.float64)
 
     def add_over_ranks() -> None:
@@ -68,4 +73,4 @@ def bind_fold(
 
     local = device.bind_fold(_store_totals, step.partials, totals)
     final = device.bind_fold(function, [totals], *arguments)
-    return step + Step((local, add_over_ranks, final), communicates=True)
+    return step + Step((local, add_over_ranks, final), needs_host=True)

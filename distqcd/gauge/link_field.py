@@ -30,6 +30,8 @@ class LinkField:
         self.version = 0
         # Shared by all operators on this field.
         self.derived = Derived()
+        # Those that depend on a parameter, which a scan would pile up.
+        self.variants = Derived(limit=2)
         self._shells: dict[tuple[int, int], Shell] = {}
 
     @property

@@ -59,7 +59,8 @@ class GaugeTransformation:
 
     def __call__(self, field: GaugeField | QuarkField) -> GaugeField | QuarkField:
         lattice, g = self.lattice, self.matrices
-        if field.lattice != lattice or field.halves[0].record.shape[-1] != g.colors:
+        here = isinstance(field, GaugeField | QuarkField) and field.lattice == lattice
+        if not here or field.halves[0].record.shape[-1] != g.colors:
             raise InputError(f"this transformation acts on SU({g.colors}) fields on {lattice}")
         out = field.zeros_like() if isinstance(field, QuarkField) else GaugeField(lattice, g.colors)
         for parity, half in enumerate(field.halves):
@@ -80,6 +81,8 @@ def _extend_line(site: Site, g: Surroundings, links: Surroundings, first_rank: R
 
 def temporal_gauge(links: GaugeField) -> GaugeTransformation:
     """The transformation to temporal gauge: the product of time links from t = 0. Collective."""
+    if not isinstance(links, GaugeField):
+        raise InputError(f"temporal_gauge takes a GaugeField, not {type(links).__name__}")
     lattice, layout = links.lattice, links.lattice.layout
     g = LinkField(lattice, links.colors, 1)
     slices = lattice.device.upload(

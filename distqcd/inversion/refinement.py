@@ -11,13 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from distqcd.errors import ConvergenceError
-from distqcd.fields.linear import LinearOperator
-from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats
 from distqcd.inversion.strategy import Rung, Strategy
-from distqcd.solvers.bicgstab import bicgstab
-from distqcd.solvers.cg import cg
-from distqcd.solvers.krylov import Bools, Goal, Outcome, krylov_solve
+from distqcd.solvers.krylov import Bools, Goal, Outcome
 
 MARGIN = 0.9
 _LEAST_GAIN, _MOST_ROUNDS = 0.5, 100
@@ -38,9 +34,7 @@ class Refinement(ABC):
         """Set `residuals`. Returns the columns that need more, and by what factor."""
 
     @abstractmethod
-    def correct(
-        self, method: str, solve: Callable[[LinearOperator, SiteArray], Outcome]
-    ) -> Outcome:
+    def correct(self, rung: Rung, goal: Goal, report: Report) -> Outcome:
         """Solve for the residual that `assess` left, and add the columns that `helped`."""
 
     def run(self, report: Report) -> None:
@@ -68,14 +62,7 @@ class Refinement(ABC):
         raise self._failure(pending)
 
     def _attempt(self, rung: Rung, goal: Goal, report: Report) -> Bools:
-        def relay(reduction: Floats) -> None:
-            report(np.where(goal.wanted, reduction, 1) * self.residuals)
-
-        def solve(operator: LinearOperator, source: SiteArray) -> Outcome:
-            method = cg if rung.method == "cg" else bicgstab
-            return krylov_solve(method, operator, source, rung.precision, goal, relay)
-
-        outcome = self.correct(rung.method, solve)
+        outcome = self.correct(rung, goal, lambda reduction: report(reduction * self.residuals))
         self.iterations += outcome.iterations
         return goal.wanted & ~outcome.converged
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Unpack
 
 import numpy as np
@@ -17,9 +17,9 @@ from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats
 from distqcd.inversion.batches import WORK_VECTORS, Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.refinement import MARGIN, Refinement, Report
-from distqcd.inversion.strategy import Settings, Strategy
+from distqcd.inversion.strategy import Rung, Settings, Strategy
 from distqcd.parameters import real_number
-from distqcd.solvers.krylov import Bools, Outcome, krylov_solve
+from distqcd.solvers.krylov import Bools, Goal, Krylov, Outcome
 from distqcd.solvers.multishift import MultiShift
 
 _WIDEST_BATCH = 12
@@ -54,7 +54,7 @@ class _ShiftedRefinement(Refinement):
             ones > 0, MARGIN * strategy.tolerance * ones, strategy.max_iterations * ones
         )
         base = Shifted(self._product, self._shifts[0])
-        outcome = krylov_solve(method, base, source, rung.precision, goal, report)
+        outcome = Krylov(method, base, source, rung.precision).solve(goal, report)
         lattice.device.copy(self.solution[first].data, outcome.solution.data)
         combine(lattice, self.solution, (self.scales, self.solution))
         for column in np.flatnonzero(~np.tile(outcome.helped, len(self._shifts))):
@@ -68,12 +68,12 @@ class _ShiftedRefinement(Refinement):
         self._norms[self._norms == 0] = 1
         return ~(self.residuals <= tolerance), tolerance * self.scales / self._norms
 
-    def correct(
-        self, method: str, solve: Callable[[LinearOperator, SiteArray], Outcome]
-    ) -> Outcome:
+    def correct(self, rung: Rung, goal: Goal, report: Report) -> Outcome:
         lattice, x = self._lattice, self.solution
         combine(lattice, self._residual, (1 / self._norms, self._residual))
-        outcome = solve(self._operator, self._residual)
+        outcome = Krylov(rung.iteration, self._operator, self._residual, rung.precision).solve(
+            goal, report
+        )
         combine(lattice, x, (1, x), (self._norms, outcome.solution), columns=outcome.helped)
         return outcome
 

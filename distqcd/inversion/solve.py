@@ -10,7 +10,7 @@ from distqcd.dirac.operator import DiracOperator, HermitianForm
 from distqcd.dirac.staggered import Staggered
 from distqcd.errors import InputError
 from distqcd.fields.blas import bind_norm1
-from distqcd.fields.layout import PARITIES
+from distqcd.fields.layout import EVEN, ODD, PARITIES
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.sums import total
 from distqcd.inversion import batches
@@ -51,12 +51,19 @@ def solve(
         start += guess * ((1 if scales is None else scales) * _nonzero(source))
     source, solution = source if scales is None else source * scales, Solution(start)
 
+    # Eliminating the source's own sites would divide their rounding errors by a staggered mass.
+    parity = EVEN if isinstance(operator, Staggered) and not _nonzero(source, (ODD,)).any() else ODD
     with solving([solution], scales, strategy.tolerance) as reporter:
         for batch in cut_to_fit(
             operator, source.columns, batches.WORK_VECTORS, batches.WIDEST_BATCH
         ):
             refinement = EvenOddRefinement(
-                operator, source[batch], solution[batch], strategy, guessed=guess is not None
+                operator,
+                source[batch],
+                solution[batch],
+                strategy,
+                parity=parity,
+                guessed=guess is not None,
             )
             refinement.run(reporter(batch))
             solution.note(batch, refinement)

@@ -8,7 +8,9 @@ from distqcd.errors import InputError
 from distqcd.fields.precision import Precision, PrecisionLike, precision_named
 from distqcd.fields.sums import Floats
 from distqcd.parameters import real_number, whole_number
-from distqcd.solvers.krylov import Bools, Goal
+from distqcd.solvers.bicgstab import bicgstab
+from distqcd.solvers.cg import cg
+from distqcd.solvers.krylov import Bools, Goal, Method
 
 METHODS = ("auto", "bicgstab", "cg")
 TOLERANCE = 1e-10
@@ -29,6 +31,10 @@ class Settings(TypedDict, total=False):
 class Rung(NamedTuple):
     method: str
     precision: Precision
+
+    @property
+    def iteration(self) -> Method:
+        return cg if self.method == "cg" else bicgstab
 
     @property
     def patience(self) -> int:

@@ -32,6 +32,8 @@ class Header:
     plaquette: float | None = None
     link_trace: float | None = None
     planar: bool = False
+    # Of the links as they were read, whether or not the file stores one.
+    found_checksum: tuple[int, ...] = ()
 
     @property
     def site_bytes(self) -> int:

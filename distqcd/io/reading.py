@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -91,7 +92,7 @@ def load_with_header(
             raise InputError(
                 f"{path} is corrupt: its {name} is {found:.8f}, but it stores {stored}"
             )
-    return links, header
+    return links, replace(header, found_checksum=checksum)
 
 
 def load(path: PathLike, lattice: ExtentsLike | None = None, **placement: Any) -> GaugeField:

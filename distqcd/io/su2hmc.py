@@ -42,7 +42,9 @@ def _header(lattice: Extents) -> Header:
 
 def read_header(file: BinaryIO, hints: Hints) -> Header:
     volume = int(_volume(file.read(_RANKS.size), hints.size))
-    if (lattice := hints.lattice or _named_lattice(hints.name)) is None:
+    named = _named_lattice(hints.name)
+    lattice = named if named and math.prod(named) == volume else hints.lattice or named
+    if lattice is None:
         raise InputError(
             f"it looks like an su2hmc file of {volume} sites, but its name has no extents (such as"
             " s08t16): give them with --lattice"

@@ -30,6 +30,10 @@ def _is_array(node: object) -> bool:
     return isinstance(node, np.ndarray) or hasattr(type(node), "__cuda_array_interface__")
 
 
+def address_of(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
 class Arguments:
     """One call's run-time `values`, and the `signature` that says which variant they fit."""
 
@@ -69,7 +73,7 @@ class Arguments:
             raise TypeError("an array passed to a kernel is on another device")
         if not (array.flags.c_contiguous and array.dtype.isnative):
             raise TypeError("a kernel needs contiguous arrays in the machine's byte order")
-        return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+        return address_of(array)
 
 
 class Parameters:

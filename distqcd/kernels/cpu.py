@@ -9,6 +9,7 @@ import platform
 import shlex
 import subprocess
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
@@ -115,6 +116,23 @@ class CPU(Device):
 
     def synchronize(self) -> None:
         pass
+
+    def mark(self) -> Call:
+        return self.synchronize
+
+    def shareable(self, size: int) -> tuple[Array, object]:
+        descriptor = os.memfd_create("distqcd")
+        os.ftruncate(descriptor, size)
+        handle = f"/proc/{os.getpid()}/fd/{descriptor}"
+        array = self.open_shared(handle, size)
+        weakref.finalize(array, os.close, descriptor)
+        return array, handle
+
+    def open_shared(self, handle: Any, size: int) -> Array:
+        try:
+            return np.asarray(np.memmap(handle, np.uint8, "r+", shape=size))
+        except OSError as error:
+            raise SetupError(f"ranks on one node cannot share memory: {error}") from None
 
     def free_bytes(self) -> int:
         return min([psutil.virtual_memory().available, *_room_in_cgroups()])

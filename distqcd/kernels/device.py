@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
@@ -11,16 +13,18 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from distqcd.kernels.arguments import Arguments
+from distqcd.kernels.arguments import Arguments, address_of
 from distqcd.kernels.memory import Array
 from distqcd.kernels.program import Domain, Program, Variant
 
 Call = Callable[[], object]
 Record = npt.NDArray[np.void]
+_CALLBACK = ctypes.CFUNCTYPE(None)
 _DOMAIN = np.dtype(
     [
         ("partials", np.uintp, 4),
         ("active", np.uintp),
+        ("poll", np.uintp),
         ("slots", np.int32, 4),
         ("extents", np.int32, 3),
     ],
@@ -67,11 +71,13 @@ class Device(ABC):
         *arguments: object,
         lanes: int = 1,
         active: Array = None,
+        poll: Call | None = None,
     ) -> Launch:
         """Prepare `function(thread, *arguments)` for every thread of `domain`.
 
         Columns whose float in `active` is zero at the launch are skipped, and their sums undefined.
         A domain with a `plane` may be tuned here, by launches that overwrite the kernel's output.
+        A CPU calls `poll` now and then while the kernel runs.
         """
         dtype = np.promote_types(arithmetic, np.float32)
         width = min(lanes, max(1, self.vector_bytes // dtype.itemsize))
@@ -84,7 +90,7 @@ class Device(ABC):
         if not domain.rows * domain.items * domain.columns:
             return Launch(lambda: None, partials)
         outputs = [partials] * (program.sums > 0)
-        return self._launch(program, record, domain, outputs, arguments, active)
+        return self._launch(program, record, domain, outputs, arguments, active, poll)
 
     def bind_fold(
         self, function: Callable[..., None], partials: Sequence[Array], *arguments: object
@@ -111,15 +117,21 @@ class Device(ABC):
         partials: Sequence[Array],
         arguments: object,
         active: Array = None,
+        poll: Call | None = None,
     ) -> Launch:
-        extents = np.zeros(1, _DOMAIN)
-        extents["extents"] = domain.rows, domain.items, domain.columns
-        extents["partials"][0, : len(partials)] = Arguments(tuple(partials), self.array_type).values
-        extents["slots"][0, : len(partials)] = [array[0, 0].size for array in partials]
-        if active is not None:
-            (extents["active"],) = Arguments((active,), self.array_type).values
-        call = self._call(program, record, extents, domain)
-        return Launch(call, partials[0] if partials else None, (arguments, partials, active))
+        unused = [0] * (4 - len(partials))
+        callback = _CALLBACK(poll) if poll and self.kind == "cpu" else None
+        fields = (
+            [address_of(array) for array in partials] + unused,
+            0 if active is None else address_of(active),
+            ctypes.c_size_t.from_address(ctypes.addressof(callback)).value if callback else 0,
+            [math.prod(array.shape[2:]) for array in partials] + unused,
+            (domain.rows, domain.items, domain.columns),
+        )
+        call = self._call(program, record, np.array([fields], _DOMAIN), domain)
+        return Launch(
+            call, partials[0] if partials else None, (arguments, partials, active, callback)
+        )
 
     def zeros(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
         array = self.empty(shape, dtype)
@@ -154,6 +166,17 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def mark(self) -> Call:
+        """A function that waits for the work queued on the current stream so far."""
+
+    @abstractmethod
+    def shareable(self, size: int) -> tuple[Array, object]:
+        """Zeroed bytes, and a handle with which other processes on the node can open them."""
+
+    @abstractmethod
+    def open_shared(self, handle: Any, size: int) -> Array: ...
 
     @abstractmethod
     def free_bytes(self) -> int: ...

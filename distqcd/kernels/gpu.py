@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +15,8 @@ import numpy as np
 import numpy.typing as npt
 from cupy.cuda import runtime
 
+from distqcd.errors import SetupError
+from distqcd.kernels.arguments import address_of
 from distqcd.kernels.cache import cached, private_copy
 from distqcd.kernels.device import Call, Device, Record
 from distqcd.kernels.memory import Array
@@ -24,6 +27,7 @@ from distqcd.kernels.tiling import WARP, Tile, candidate_tiles, ceil_div
 # Registers per thread to try, by bytes of the arithmetic type, and the spill that rules one out.
 _REGISTER_LIMITS = {4: (255, 168, 128, 96, 80, 64), 8: (255, 168, 128, 96)}
 _SPILLED_BYTES = 64
+_PAGE_BYTES = 1 << 21
 _Shape = tuple[int, Tile]
 # Smaller launches are bound by latency, whatever their shape.
 _TUNED_THREADS = 1 << 16
@@ -110,18 +114,35 @@ class GPU(Device):
         return np.asarray(cupyx.empty_pinned(shape, dtype))
 
     def copy(self, destination: Array, source: Array) -> None:
-        to, start = (
-            array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-            for array in (destination, source)
-        )
-        stream = cupy.cuda.get_current_stream()
-        runtime.memcpyAsync(to, start, source.nbytes, runtime.memcpyDefault, stream.ptr)
+        addresses, stream = map(address_of, (destination, source)), cupy.cuda.get_current_stream()
+        runtime.memcpyAsync(*addresses, source.nbytes, runtime.memcpyDefault, stream.ptr)
 
     def to_host(self, array: Array) -> npt.NDArray[Any]:
         return np.asarray(cupy.asnumpy(array))
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
+
+    def mark(self) -> Call:
+        event = cupy.cuda.Event(disable_timing=True)
+        event.record()
+        wait: Call = event.synchronize
+        return wait
+
+    def shareable(self, size: int) -> tuple[Array, object]:
+        # A handle names a whole allocation of whole pages, so this bypasses the pool.
+        memory = cupy.cuda.Memory(max(size, _PAGE_BYTES))
+        array = cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        array.fill(0)
+        with _ipc_errors():
+            return array, runtime.ipcGetMemHandle(memory.ptr)
+
+    def open_shared(self, handle: Any, size: int) -> Array:
+        with _ipc_errors():
+            memory = cupy.cuda.UnownedMemory(
+                runtime.ipcOpenMemHandle(handle), size, None, runtime.getDevice()
+            )
+        return cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
     def free_bytes(self) -> int:
         return int(runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
@@ -150,6 +171,14 @@ class GPU(Device):
             graph = stream.end_capture()
         launch: Call = graph.launch
         return partial(_holding, launch, call)
+
+
+@contextmanager
+def _ipc_errors() -> Iterator[None]:
+    try:
+        yield
+    except runtime.CUDARuntimeError as error:
+        raise SetupError(f"the GPUs of a node cannot share memory: {error}") from None
 
 
 def _holding(launch: Call, _captured: Call) -> None:

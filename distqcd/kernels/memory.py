@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from distqcd.kernels.integers import Index, Int
 from distqcd.kernels.numbers import Real
@@ -94,3 +95,28 @@ def uniforms(key: Int, step: Int, draw: Index, site: Int, lane_sites: Pointer) -
     """Four numbers in (0, 1) that depend only on key, step, draw and site + lane_sites[lane]."""
     block = tape().let("real4", f"uniforms({key}, {step}, {draw}, {site}, {lane_sites.name})")
     return [Real.let(f"{block}.v[{i}]") for i in range(4)]
+
+
+def pointer_at(address: Int, dtype: npt.DTypeLike) -> Pointer:
+    ctype = C_TYPES[np.dtype(dtype).name]
+    return Pointer(tape().let(f"{ctype}*", f"({ctype}*){address}"), np.dtype(dtype))
+
+
+def advance(counter: Pointer) -> Int:
+    """Add one to a 64-bit counter that only this thread uses, and return it."""
+    return Int(tape().declare("int64 const", f"++*{counter.name}"), wide=True)
+
+
+def fence() -> None:
+    """Other processes see this thread's earlier stores before its later ones."""
+    tape().store("FENCE();")
+
+
+def raise_flag(flag: Pointer, epoch: Int) -> None:
+    tape().store(f"*(volatile int64*){flag.name} = {epoch};")
+
+
+def await_flag(flag: Pointer, epoch: Int) -> None:
+    """Wait until another process has raised the flag, and see what it stored before."""
+    tape().store(f"while (*(volatile int64*){flag.name} < {epoch}) PAUSE();")
+    fence()

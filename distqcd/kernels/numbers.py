@@ -272,3 +272,7 @@ def where(condition: Mask | Int, chosen: Any, otherwise: Any) -> Any:
 def maximum(a: Real, b: Real | float) -> Real:
     larger: Real = where(a > b, a, b)
     return larger
+
+
+def minimum(a: Real, b: Real) -> Real:
+    return -maximum(-a, -b)

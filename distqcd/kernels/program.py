@@ -40,17 +40,14 @@ class Thread:
         self.row, self.item, self.column = Int("row"), Int("item"), Int("column")
         self.first_lane = Int("first_lane")
         self.sums = sums
+        # In a fold: this column's sums.
+        self.totals = [Real.named(f"sums[{i}]") for i in range(sums)]
 
     def add(self, values: Sequence[Real]) -> None:
         """Contribute to the sums over the domain, which are kept apart by column and row."""
         for value in values:
             tape().emit(f"sums[{self.sums}] = {value.name};")
             self.sums += 1
-
-    @property
-    def totals(self) -> list[Real]:
-        """In a fold: this column's sums."""
-        return [Real.named(f"sums[{i}]") for i in range(self.sums)]
 
 
 @dataclass(frozen=True)

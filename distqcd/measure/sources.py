@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from distqcd.comm.grid import show
-from distqcd.dirac.operator import DiracOperator
+from distqcd.dirac.operator import DiracOperator, quarks_of
 from distqcd.errors import InputError
 from distqcd.fields.precision import Precision
 from distqcd.fields.quark_field import QuarkField
@@ -27,6 +27,7 @@ def gaussian_source(
     operator: DiracOperator, *, seed: int, step: int = 0, columns: int | None = None
 ) -> QuarkField:
     """Noise with <|z|^2> = 1 in every component, fixed by `seed` and `step` on any rank grid."""
+    operator = quarks_of(operator)
     lattice = operator.lattice
     source = QuarkField.zeros(lattice, operator.record, columns)
     random = random_stream(lattice, seed, "gaussian source", step)
@@ -37,6 +38,7 @@ def gaussian_source(
 
 def point_source(operator: DiracOperator, position: Sequence[int] = (0, 0, 0, 0)) -> QuarkField:
     """A batch with one column per component, which is 1 in that component at (x, y, z, t)."""
+    operator = quarks_of(operator)
     lattice, record = operator.lattice, operator.record
     if np.shape(position) != (4,) or not all(
         isinstance(c, Integral) and 0 <= c < n for c, n in zip(position, lattice.shape, strict=True)

@@ -1,9 +1,9 @@
-"""A solver's numbers, one per column. They live on the device, so iterations need no host."""
+"""A solver's numbers, one per column. They live on the device, so solving needs no host."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 from typing import Any
 
 from distqcd.fields.storage import SiteArray
@@ -13,26 +13,39 @@ from distqcd.kernels.numbers import Complex, Mask, Real, maximum, where
 
 
 class Row(IntEnum):
-    """Residual norms are squared and refer to the scaled vectors."""
-
-    RUNNING = 0  # Iterating. A column stops itself when it is due for a reliable update.
-    UPDATING = 1  # The present iteration's last kernel still has to run.
-    SELECTED = 2  # Taking part in the present reliable update.
-    BROKEN = 3
-    ITERATIONS = 4
-    PAUSE_AT = 5  # The iteration by which a reliable update is due at the latest.
-    RESIDUAL = 6
-    PEAK = 7  # The largest residual since the last reliable update.
-    TARGET = 8
-    DROP = 9  # The fall from PEAK that calls for a reliable update.
-    SCALE = 10  # Low-precision vectors are this multiple of the true ones.
-    OLD_SCALE = 11
+    UNFINISHED = 0
+    RUNNING = auto()  # Iterating. A column stops itself when it is due for a reliable update.
+    UPDATING = auto()  # The present iteration's last kernel still has to run.
+    SELECTED = auto()  # Taking part in the present reliable update.
+    BROKEN = auto()
+    ITERATIONS = auto()
+    PAUSE_AT = auto()  # The iteration by which a reliable update is due at the latest.
+    SCALE = auto()  # Low-precision vectors are this multiple of the true ones.
+    OLD_SCALE = auto()
+    # Squared norms of scaled residuals:
+    RESIDUAL = auto()
+    PEAK = auto()  # The largest since the last reliable update.
+    TARGET = auto()
+    # The goal; see `Goal`:
+    REDUCTION = auto()
+    BUDGET = auto()
+    PATIENCE = auto()
+    DROP = auto()
+    # Norms of true residuals, and their record:
+    INITIAL = auto()
+    TRUE = auto()
+    BEST = auto()
+    LAST_GAIN = auto()
+    GAPS = auto()
     # Complex numbers take two rows.
-    RHO = 12
-    ALPHA = 14
-    BETA = 16
-    OMEGA = 18
-    COUNT = 20
+    RHO = auto()
+    RHO_IMAG = auto()
+    ALPHA = auto()
+    ALPHA_IMAG = auto()
+    BETA = auto()
+    BETA_IMAG = auto()
+    OMEGA = auto()
+    OMEGA_IMAG = auto()
 
 
 @dataclass(frozen=True)

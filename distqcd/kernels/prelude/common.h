@@ -4,11 +4,12 @@ typedef unsigned long long uint64;
 #define DIVIDE(n, multiplier, shift) ((int)((uint64)(unsigned)(n) * (multiplier) >> (shift)))
 
 // Partial sums are [column][sum][slot]. A fold reads several such arrays, with `slots` each.
-// Columns for which `active` holds zero are skipped.
+// Columns for which `active` holds zero are skipped. A CPU calls `poll` before each row.
 enum { PARTS = 4 };
 typedef struct {
   double* partials[PARTS];
   const double* active;
+  void (*poll)(void);
   int slots[PARTS], rows, items, columns;
 } domain;
 #define SKIPPED(d, column) ((d).active && (d).active[column] == 0)

@@ -3,6 +3,9 @@
 #define ROLLED _Pragma("GCC unroll 1")
 #define UNROLLED _Pragma("GCC unroll 32")
 #define MATH(function) __builtin_##function
+#define FENCE() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+#define PAUSE sched_yield
+int sched_yield(void);
 #define LOAD(type, address) (*(const type*)(address))
 #define LOAD_ONCE LOAD
 #define STORE(type, address, value) (*(type*)(address) = (value))

@@ -16,7 +16,8 @@ enum { RUN = LANES < 8 ? 128 : 16 };
 void run(const arguments* __restrict__ a, const domain* __restrict__ d) {
   const int64 slots = (int64)d->rows * LANES;
   if (SUMS) __builtin_memset(d->partials[0], 0, sizeof(double) * d->columns * SUMS * slots);
-  for (int row = 0; row < d->rows; row++)
+  for (int row = 0; row < d->rows; row++) {
+    if (d->poll) d->poll();
     for (int first = 0; first < d->items; first += RUN)
       for (int column = 0; column < d->columns; column++) {
         if (SKIPPED(*d, column)) continue;
@@ -28,5 +29,6 @@ void run(const arguments* __restrict__ a, const domain* __restrict__ d) {
               accumulate(d->partials[0] + (column * SUMS + k) * slots + row * LANES + lane, sums[k]);
           }
       }
+  }
 }
 #endif

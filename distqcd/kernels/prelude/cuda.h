@@ -4,6 +4,8 @@
 #define UNROLLED _Pragma("unroll")
 #define FMA fma
 #define MATH(function) function
+#define FENCE __threadfence_system
+#define PAUSE()
 #define LOAD(type, address) (*(const type*)(address))
 #define LOAD_ONCE(type, address) __ldcs((const type*)(address))
 #define STORE(type, address, value) __stcs((type*)(address), value)
