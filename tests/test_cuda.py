@@ -17,6 +17,7 @@ from distqcd.kernels.nvrtc import cubin
 def test_a_covering_set_of_kernels_compiles_with_nvrtc(monkeypatch, tmp_path):
     if find_spec("cupy") is None and not os.environ.get("CI"):
         pytest.skip("NVRTC comes with the extra cuda12 or cuda13")
+    monkeypatch.setattr(cpu(), "packs_halves", True)
     used, bind = set(), cpu()._call
     monkeypatch.setattr(
         cpu(), "_call", lambda program, *rest: used.add(program) or bind(program, *rest)
@@ -26,12 +27,15 @@ def test_a_covering_set_of_kernels_compiles_with_nvrtc(monkeypatch, tmp_path):
         dq.heatbath(U, 9.0, seed=1, sweep=0, overrelaxation=1)
         M = quarks.make(U)
         M.apply(dq.gaussian_source(M, seed=1), "half")
+        if name == "wilson":
+            M = quarks.make(random_field(device="cpu", self_exchange="x", transport="direct")[1])
+            dq.solve(M, dq.point_source(M))
         if name == "hisq":
             dq.mesons(next(dq.solve_each([M, quarks.make(U, mass=1)], dq.point_source(M))))
             M.long_links()
             quarks.make(dq.temporal_gauge(U)(U)) @ dq.point_source(M)
         if name == "clover":
-            dq.mesons(dq.solve(M, dq.point_source(M)))
+            dq.mesons(dq.solve(M, dq.point_source(M), precision="half"))
             dq.solve(M, dq.point_source(M), method="cg")
             dq.save(U, tmp_path / "cfg.ildg", bits=32)
             dq.load(tmp_path / "cfg.ildg", device="cpu")

@@ -125,7 +125,7 @@ def test_branching_on_a_traced_value_is_an_error(device):
     "domain", [Domain(6, 6912, 12, 288), Domain(18, 420, 5, 30), Domain(2, 4, 1, 2)]
 )
 def test_every_tile_covers_its_domain(domain):
-    tiles = candidate_tiles(domain, 128)
+    tiles = candidate_tiles(domain, 128) + candidate_tiles(domain, 128, march=4)
     assert tiles
     for tile in [Tile(), *tiles]:
         grid, block, tiling = tile.shape(domain)
@@ -138,7 +138,7 @@ def test_every_tile_covers_its_domain(domain):
         ]
         assert visited[:warps] == list(range(warps))
         assert 32 * warps >= domain.items
-        assert t_tiles * tile.t >= domain.rows
+        assert t_tiles * tile.t * tile.march >= domain.rows
         assert grid[0] * block[2] >= domain.columns
 
 

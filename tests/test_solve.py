@@ -111,7 +111,7 @@ def test_precision_rises_when_fp16_overflows():
     blocks = M.site_matrix(0, Precision.HALF, inverse=True).blocks
     blocks.data.fill(np.inf)
     psi = random_quarks(M)
-    x = dq.solve(M, M.field(psi))
+    x = dq.solve(M, M.field(psi), precision="half")
     assert x.methods == ["bicgstab fp32"]
     assert true_residual(links, M, x.to_numpy(), psi) <= 1e-10
 

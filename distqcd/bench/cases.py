@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from distqcd.bench.measurements import Bench, Result, fatten, hop, propagator, sweep
+from distqcd.bench.measurements import Bench, Result, fatten, halo, hop, propagator, sweep
 from distqcd.comm.placement import Placement
 from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.staggered import HISQ, Asqtad, Staggered
@@ -69,10 +69,8 @@ _OTHER_SOLVES: dict[str, dict[str, Any]] = {
 
 
 def _halo(transport: str, columns: int, lattice: str = _LARGE) -> Case:
-    options = {"transport": transport, "self_exchange": "xyzt"}
-    return Case(
-        lattice, partial(_HOPS["wilson"], precision=Precision.SINGLE, columns=columns, **options)
-    )
+    options = {**_HOPS["wilson"].keywords, "precision": Precision.SINGLE, "columns": columns}
+    return Case(lattice, partial(halo, transport=transport, **options))
 
 
 def _cases() -> Iterator[tuple[str, Case]]:

@@ -14,6 +14,7 @@ from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.staggered import Staggered
 from distqcd.fields.blas import bind_norm2, converted
 from distqcd.fields.faces import HaloStencil
+from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import EVEN, ODD
 from distqcd.fields.linear import Sink, Store
 from distqcd.fields.precision import Precision
@@ -73,6 +74,7 @@ def hop(
     precision: Precision,
     columns: int,
     temporal: bool = False,
+    phases: bool = False,
     **placement: Any,
 ) -> Result:
     """T^-1 H from the odd sites to the even ones, per column."""
@@ -97,13 +99,13 @@ def hop(
         operator.site_matrix(EVEN, precision, inverse=True),
     )
     floor = sum(array.nbytes for array in arrays_in(touched)) / bench.bytes_per_second
-    phases = _phases(step, halves[EVEN]) if any(sites.partitioned) else {}
+    parts = _phases(sites, step, halves[EVEN]) if phases else {}
     return {
         "seconds": seconds / columns,
         "gflops": flops * columns * sites.volume / 2 / seconds / 1e9,
         "share_of_floor": floor / seconds,
         "error": (rounded - exact).norm() / exact.norm(),
-        **{name: each / columns for name, each in phases.items()},
+        **{name: each / columns for name, each in parts.items()},
     }
 
 
@@ -111,18 +113,31 @@ def _discard(_thread: Thread) -> None:
     pass
 
 
-def _phases(step: Step, result: SiteArray) -> Result:
-    """Seconds for the hop without overlap, for each phase alone, and for a norm's global sum."""
+def halo(bench: Bench, lattice: str, **options: Any) -> Result:
+    """A hop with self-exchange: by default, with overlap, without, and each phase of it alone."""
+    result = hop(bench, lattice, self_exchange="xyzt", **options)
+    with_overlap, without = (
+        hop(bench, lattice, self_exchange="xyzt", overlap=each, phases=each, **options)
+        for each in (True, False)
+    )
+    return {
+        **with_overlap,
+        **result,
+        "overlap_on": with_overlap["seconds"],
+        "overlap_off": without["seconds"],
+    }
+
+
+def _phases(lattice: Lattice, step: Step, result: SiteArray) -> Result:
+    """`wait` is the exchange, and `sums` takes a norm from its partial sums to all ranks."""
     (stencil,) = step.calls
     assert isinstance(stencil, HaloStencil)
-    lattice, buffers = stencil.lattice, stencil.buffers
     norm = bind_norm2(lattice, result)
     norm()
     steps = {
-        "no_overlap": replace(step, calls=(replace(stencil, overlap=False),)),
         "pack": stencil.pack,
-        "interior": stencil.interior,
-        "wait": replace(step, calls=(buffers.start, buffers.finish)),
+        "interior": stencil.interior or Step(),
+        "wait": replace(step, calls=(stencil.buffers.start, stencil.buffers.finish)),
         "exterior": stencil.exterior,
         "sums": bind_fold(lattice, Step(partials=norm.partials), _discard),
     }

@@ -65,7 +65,10 @@ _PLACEMENT_OPTIONS = {
         "default": "auto",
         "help": "Halos go direct within a node, as device pointers, or through the host.",
     },
-    "overlap": {"type": bool, "default": True, "help": "Compute the interior while halos travel."},
+    "overlap": {
+        "type": bool,
+        "help": "Compute the interior while halos travel.  [default: where faster]",
+    },
     "self_exchange": {
         "metavar": "DIRECTIONS",
         "default": "",

@@ -156,7 +156,7 @@ def spectrum(
         precision=options["precision"],
         max_iterations=options["max_iterations"],
     )
-    Strategy(False, **settings)  # Refuse bad settings before any file is read.
+    Strategy(False, 0, **settings)  # Refuse bad settings before any file is read.
     make = partial(ACTIONS[action], boundary=boundary_phases(boundary))
     if plot is not None:
         comm.on_root(lambda: require_plot_path(plot))

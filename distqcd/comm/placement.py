@@ -16,6 +16,8 @@ from distqcd.kernels.cpu import cpu
 from distqcd.kernels.device import Device
 from distqcd.kernels.discovery import open_gpu, why_no_gpu
 
+# Asking for the free memory takes longer than a small solve.
+_NEGLIGIBLE_BYTES = 1 << 23
 DEVICES = ("auto", "cpu", "gpu")
 TRANSPORTS = ("auto", "direct", "mpi", "staged")
 
@@ -57,7 +59,7 @@ class Placement:
 
     def require_memory(self, needed: int, purpose: str) -> None:
         """Refuse, on all ranks, to allocate `needed` bytes per rank if they are not there."""
-        if needed > (free := self.free_bytes()):
+        if needed > _NEGLIGIBLE_BYTES and needed > (free := self.free_bytes()):
             raise SetupError(
                 f"not enough {self.device.kind.upper()} memory for {purpose}: it needs"
                 f" {needed / 1e9:.3g} GB per rank and {free / 1e9:.3g} GB are free."

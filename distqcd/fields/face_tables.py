@@ -22,8 +22,8 @@ class FaceTables:
     """For results on one parity.
 
     `packed[i]` is the site that goes to index i of the buffers, and `routes[i]` its message number
-    and face. `ghosts[leg, i]` is -1 or, for the site `exterior[i]`, twice its neighbour's index in
-    the buffers, plus one if that arrives directly.
+    and face. `ghosts[leg, i]` is -1 or, for the site of index i, twice its neighbour's index in
+    the buffers, plus one if that arrives directly. `exterior` lists the sites with a ghost.
     """
 
     def __init__(self, lattice: Lattice, parity: int, reach: tuple[int, ...]) -> None:
@@ -64,7 +64,7 @@ class FaceTables:
                 self.indices += padded
 
         exterior = np.flatnonzero((ghosts >= 0).any(0))
-        tables = np.concatenate(packed), np.concatenate(routes), exterior, ghosts[:, exterior]
+        tables = np.concatenate(packed), np.concatenate(routes), exterior, ghosts
         self.packed, self.routes, self.exterior, self.ghosts = (
             lattice.device.upload(table.astype(np.int32)) for table in tables
         )

@@ -25,7 +25,8 @@ from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.kernels.arguments import address_of
 from distqcd.kernels.control import Variable, return_if, when
-from distqcd.kernels.integers import RuntimeInt
+from distqcd.kernels.device import Device
+from distqcd.kernels.integers import Int, RuntimeInt
 from distqcd.kernels.memory import Array, pointer_at
 from distqcd.kernels.numbers import settled, where
 from distqcd.kernels.packed import narrowed
@@ -104,6 +105,13 @@ class Ghosts:
     table: Array
     sites: RuntimeInt
 
+    def entries(self, site: Site, stencil: Stencil) -> dict[tuple[int, int], Int]:
+        """All are read at the first fetch, ahead of the ghosts that depend on them."""
+        return {
+            leg: (self.table + self.sites.widened() * k).read_if(site.wraps(*leg), site.index, -1)
+            for k, leg in enumerate(legs(stencil.reach))
+        }
+
 
 @dataclass(frozen=True)
 class Neighbours:
@@ -115,13 +123,15 @@ class Neighbours:
 
     def fetch(self, site: Site, mu: int, steps: int) -> Any:
         """The stencil's message from the site `steps` along mu."""
-        at = site.neighbour(mu, steps)
+        at, entries = (
+            site.neighbour(mu, steps),
+            self.ghosts and self.ghosts.entries(site, self.stencil),
+        )
         record = narrowed(site.load(self.source, at))
         local = site.aligned(settled(self.stencil.message(record, mu, 1 if steps > 0 else -1)), at)
-        if self.ghosts is None:
+        if not (self.ghosts and entries):
             return local
-        leg = legs(self.stencil.reach).index((mu, steps))
-        entry = self.ghosts.table[self.ghosts.sites.widened() * leg + site.thread.item]
+        entry = entries[mu, steps]
         by_mpi, direct = (self.ghosts.messages.part(number, 0) for number in range(2))
         message = Variable(local)
         with when(entry >= 0):
@@ -152,28 +162,30 @@ def _interior(
 
 @dataclass(frozen=True)
 class HaloStencil:
-    """A stencil's phases. It runs the interior on the main stream, and the rest beside it."""
+    """A stencil's phases. It runs the interior on the main stream, and the rest beside it.
 
-    lattice: Lattice
+    Without overlap there is no interior, and the exterior kernel covers all sites.
+    """
+
+    device: Device
     pack: Step
     buffers: FaceBuffers
-    interior: Step
+    interior: Step | None
     exterior: Step
-    overlap: bool
 
     def __call__(self) -> None:
-        device, overlap = self.lattice.device, self.overlap
-        with device.side_stream(after_main=True):
+        if self.interior is None:
+            for phase in (self.pack, self.buffers.start, self.buffers.finish, self.exterior):
+                phase()
+            return
+        with self.device.side_stream(after_main=True):
             self.pack()
             self.buffers.start()
-        if overlap:
-            self.interior()
-        with device.side_stream(after_main=False):
+        self.interior()
+        with self.device.side_stream(after_main=False):
             self.buffers.finish()
             self.exterior()
-        device.join_side_stream()
-        if not overlap:
-            self.interior()
+        self.device.join_side_stream()
 
 
 def bind_stencil(
@@ -204,15 +216,16 @@ def bind_stencil(
     )
     packing = source, stencil, tables.routes, buffers.outgoing
     pack = bind(_pack, 1 - parity, source.columns, precision, *packing, sites=tables.packed)
-    interior = bind_interior(
-        poll=buffers.exchange.progress if buffers.exchange and lattice.overlap else None
+    ghosts = Ghosts(buffers.incoming, tables.ghosts, np.int32(lattice.layout.indices))
+    bind_exterior = partial(bind, function, *shape, Neighbours(source, stencil, ghosts), *arguments)
+    interior = (
+        bind_interior(poll=buffers.exchange and buffers.exchange.progress)
+        if lattice.overlap
+        else None
     )
-    ghosts = Ghosts(buffers.incoming, tables.ghosts, np.int32(len(tables.exterior)))
-    exterior = bind(
-        function, *shape, Neighbours(source, stencil, ghosts), *arguments, sites=tables.exterior
-    )
+    exterior = bind_exterior(sites=tables.exterior) if interior else bind_exterior(tuned=True)
     return Step(
-        (HaloStencil(lattice, pack, buffers, interior, exterior, lattice.overlap),),
-        interior.partials + exterior.partials,
+        (HaloStencil(lattice.device, pack, buffers, interior, exterior),),
+        ((interior or Step()) | exterior).partials,
         needs_host=buffers.exchange is not None,
     )

@@ -43,8 +43,8 @@ class Lattice:
     """Extents (x, y, z, t), their split over the ranks of `comm`, and each rank's device.
 
     `self_exchange` names directions, such as "zt", in which a rank sends halos to itself although
-    it holds the whole extent. Without `overlap`, the interior waits for the halos. Lattices made
-    with equal arguments are equal. Collective.
+    it holds the whole extent. `overlap` says whether the interior runs while halos travel.
+    Lattices made with equal arguments are equal. Collective.
     """
 
     def __init__(
@@ -56,9 +56,8 @@ class Lattice:
         comm: Any = None,
         transport: str | None = None,
         self_exchange: str = "",
-        overlap: bool = True,
+        overlap: bool | None = None,
     ) -> None:
-        self.overlap = overlap
         self.comm = communicator(comm)
         with self.comm.agreed():
             self.shape = parse_extents(shape, "lattice")
@@ -82,6 +81,10 @@ class Lattice:
 
         self.placement = place(self.comm, device, transport)
         self.device = self.placement.device
+        # Faces in x cut through cache lines, and reading those twice outweighs a direct halo.
+        self.overlap = (
+            not (self.placement.all_direct and self.partitioned[0]) if overlap is None else overlap
+        )
         self.layout = Layout(self.local_shape, self.partitioned, self.placement.vector_bytes // 4)
         self._geometries = [self._geometry(parity) for parity in PARITIES]
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()

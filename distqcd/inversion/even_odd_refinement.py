@@ -10,7 +10,8 @@ from distqcd.dirac.even_odd import EvenOdd
 from distqcd.dirac.normal import StaggeredBlock
 from distqcd.dirac.operator import DiracOperator, Local
 from distqcd.dirac.staggered import Staggered
-from distqcd.fields.blas import bind_norm2, combine, flags, scale_slices
+from distqcd.fields.blas import bind_norm2, combine, scale_slices
+from distqcd.fields.layout import PARITIES
 from distqcd.fields.linear import LinearOperator, Product, Residual, Scratch, Store
 from distqcd.fields.precision import Precision
 from distqcd.fields.quark_field import QuarkField
@@ -25,7 +26,7 @@ from distqcd.solvers.krylov import Bools, Goal, Krylov, Outcome
 SLICE_FACTOR = 1e3
 _ROUNDING, _UNDERFLOW = 1e-13, 1e-140
 # Binding a solver takes milliseconds, so an operator keeps one whose vectors are this small.
-_KEPT_BYTES = 1 << 25
+_KEPT_BYTES = 1 << 26
 
 
 def _allowed_by_slice(sizes: Floats, tolerance: float) -> Floats:
@@ -35,12 +36,39 @@ def _allowed_by_slice(sizes: Floats, tolerance: float) -> Floats:
 
 
 class _Workspace:
-    """Vectors, and the solver last bound to them. It holds no reference to its operator."""
+    """A round's vectors and steps, and the solver last used. It does not refer to its operator."""
 
-    def __init__(self, operator: DiracOperator, like: SiteArray) -> None:
-        self.scratch, self.residual = Scratch(operator.lattice), operator.lattice.like(like)
-        self.spare = self.scratch.like(like, "between")
+    def __init__(
+        self,
+        operator: DiracOperator,
+        kept: int,
+        source: tuple[SiteArray, ...],
+        solution: tuple[SiteArray, ...],
+    ) -> None:
+        lattice, other = operator.lattice, 1 - kept
+        self.source, self.solution = source, solution
+        self.scratch, self.residual = Scratch(lattice), lattice.like(source[0])
+        spare = self.scratch.like(source[0], "between")
+        self.eliminating = lattice.device.zeros((spare.columns,), np.float64)
+        residuals = [
+            operator.bind_rows(parity, solution, Residual(source[parity], out))
+            for parity, out in ((other, spare), (kept, self.residual))
+        ]
+        inverse = operator.site_matrix(other, Precision.DOUBLE, inverse=True)
+        terms = Local(solution[other]), Local(spare, inverse, 1 / operator.normalisation)
+        self.eliminate = residuals[0] + operator.bind_local(
+            other, Store(solution[other]), *terms, active=self.eliminating
+        )
+        self.measure = (
+            residuals[0] + residuals[1] + bind_norm2(lattice, spare, self.residual, *solution)
+        )
         self._solvers: dict[Rung, Krylov] = {}
+
+    @classmethod
+    def apart(cls, operator: DiracOperator, kept: int, like: SiteArray) -> _Workspace:
+        """With a source and a solution of its own, so that it can serve later solves."""
+        source, solution = (tuple(operator.lattice.like(like) for _ in PARITIES) for _ in range(2))
+        return cls(operator, kept, source, solution)
 
     def solver(self, rung: Rung, system: LinearOperator) -> Krylov:
         if rung not in self._solvers:
@@ -67,32 +95,29 @@ class EvenOddRefinement(Refinement):
     ) -> None:
         super().__init__(np.atleast_1d(source.norm()), strategy)
         self._operator, self._lattice = operator, operator.lattice
-        self._source, self._solution = source.halves, solution.halves
-        self._kept, self._eliminated = parity, 1 - parity
-        self._guessed, self._is_zero = guessed, not guessed
-        build = partial(_Workspace, operator, source.halves[0])
-        small = source.halves[0].data.nbytes <= _KEPT_BYTES
-        self._work = operator.kept((parity, source.columns), build) if small else build()
+        self._solution, self._kept, self._guessed = solution.halves, parity, guessed
+        if source.halves[0].data.nbytes <= _KEPT_BYTES:
+            build = partial(_Workspace.apart, operator, parity, source.halves[0])
+            self._work = operator.kept((parity, source.columns), build)
+        else:
+            self._work = _Workspace(operator, parity, source.halves, solution.halves)
+        self._copy(self._work.source + self._work.solution, source.halves + solution.halves)
 
-    def _residual(self, parity: int, out: SiteArray) -> None:
-        self._operator.bind_rows(parity, self._solution, Residual(self._source[parity], out))()
+    def _copy(self, outs: tuple[SiteArray, ...], arrays: tuple[SiteArray, ...]) -> None:
+        for out, array in zip(outs, arrays, strict=True):
+            if out is not array:
+                self._lattice.device.copy(out.data, array.data)
 
-    def _eliminate(self, columns: Bools) -> None:
-        operator, parity = self._operator, self._eliminated
-        x, residual = self._solution[parity], self._source[parity]
-        if not self._is_zero:
-            self._residual(parity, residual := self._work.spare)
-        inverse = operator.site_matrix(parity, Precision.DOUBLE, inverse=True)
-        terms = Local(x), Local(residual, inverse, 1 / operator.normalisation)
-        operator.bind_local(parity, Store(x), *terms, active=flags(self._lattice, columns))()
+    def run(self, report: Report) -> None:
+        super().run(report)
+        self._copy(self._solution, self._work.solution)
 
     def _measure(self) -> tuple[Bools, Floats, Floats]:
         """Set `residuals`. Returns, by [column, t]: what is wanting, its residual and its bound."""
-        work, tolerance = self._work, self.strategy.tolerance
-        self._residual(self._eliminated, work.spare)
-        self._residual(self._kept, work.residual)
-        step = bind_norm2(self._lattice, work.spare, work.residual, *self._solution)
-        other, own, *parts = np.sqrt(total_by_time(self._lattice, step)).swapaxes(0, 1)
+        tolerance = self.strategy.tolerance
+        other, own, *parts = np.sqrt(total_by_time(self._lattice, self._work.measure)).swapaxes(
+            0, 1
+        )
         self.residuals = np.sqrt((other**2 + own**2).sum(1)) / self.scales
         allowed = _allowed_by_slice(np.hypot(*parts) * abs(self._operator.normalisation), tolerance)
         slices = np.hypot(other, own) if self._guessed else own
@@ -103,8 +128,8 @@ class EvenOddRefinement(Refinement):
             corrected, self._guessed = np.asarray(self._measure()[0].any(1)), False
             if not corrected.any():
                 return corrected, self.residuals
-        self._eliminate(corrected)
-        self._is_zero = False
+        self._lattice.device.copy(self._work.eliminating, corrected.astype(np.float64))
+        self._work.eliminate()
         wanting, slices, allowed = self._measure()
         pending = np.asarray(wanting.any(1))
         # Slices that are done are left out, or their rounding errors would swamp the others.
@@ -137,6 +162,6 @@ class EvenOddRefinement(Refinement):
             operator.bind_local(parity, Store(residual), Local(residual, inverse))()
             outcome = solve(EvenOdd(operator, parity, symmetric=True).with_scratch(work.scratch))
             correction = outcome.solution
-        x = self._solution[parity]
+        x = work.solution[parity]
         combine(self._lattice, x, (1, x), (weights, correction), columns=outcome.helped)
         return outcome

@@ -91,7 +91,10 @@ def solve_shifted(
     order, parities = np.argsort(values, kind="stable"), operator.parities
     if settings.get("method") == "bicgstab":
         raise InputError("multi-shift and Normal solves use CG, not bicgstab")
-    strategy, scales = Strategy(False, **settings), safe_scales(source)
+    strategy, scales = (
+        Strategy(False, operator.lattice.local_volume, **settings),
+        safe_scales(source),
+    )
     source = source if scales is None else source * scales
     solutions = [Solution(source.zeros_like()) for _ in values]
     vectors = (WORK_VECTORS + 2) * len(parities) * len(values)

@@ -44,7 +44,10 @@ def solve(
     if not isinstance(operator, DiracOperator):
         raise InputError(f"solve takes a quark operator, not {type(operator).__name__}")
     operator.require_field(source)
-    strategy, scales = Strategy(operator.suits_bicgstab, **settings), safe_scales(source)
+    strategy, scales = (
+        Strategy(operator.suits_bicgstab, operator.lattice.local_volume, **settings),
+        safe_scales(source),
+    )
     start = source.zeros_like()
     if guess is not None:
         # A zero source has the solution zero, whatever was guessed.

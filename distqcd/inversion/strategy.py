@@ -16,6 +16,7 @@ METHODS = ("auto", "bicgstab", "cg")
 TOLERANCE = 1e-10
 MAX_ITERATIONS = 100_000
 _TIGHTEST_TOLERANCE = 1e-15
+_SMALL_VOLUME = 1 << 13
 _ASCENDING = (Precision.HALF, Precision.SINGLE, Precision.DOUBLE)
 
 
@@ -39,9 +40,9 @@ class Rung(NamedTuple):
     @property
     def patience(self) -> int:
         """Iterations without progress before a column moves on. CG's residual has long plateaus."""
-        if self.precision is Precision.HALF:
-            return 100 if self.method == "bicgstab" else 500
-        return 400 if self.method == "bicgstab" else 5000
+        if self.method == "bicgstab":
+            return 300
+        return 500 if self.precision is Precision.HALF else 5000
 
     @property
     def drop(self) -> float:
@@ -63,6 +64,7 @@ class Strategy:
     def __init__(
         self,
         suits_bicgstab: bool,
+        local_volume: int,
         tolerance: float = TOLERANCE,
         method: str = "auto",
         precision: PrecisionLike = "auto",
@@ -79,8 +81,13 @@ class Strategy:
         if method == "auto" and not suits_bicgstab:
             method = "cg"
         # CG squares the condition number, and loses more to the rounding of fp16 than it gains.
+        # A small lattice is bound by latency or fits in cache, so fp16 would only add iterations.
         if precision == "auto":
-            precision = Precision.SINGLE if method == "cg" else Precision.HALF
+            precision = (
+                Precision.SINGLE
+                if method == "cg" or local_volume <= _SMALL_VOLUME
+                else Precision.HALF
+            )
         lowest = precision_named(precision)
         precisions = _ASCENDING[_ASCENDING.index(lowest) :]
         self.ladder = [Rung(method, each) for each in precisions]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -30,7 +32,7 @@ _SPILLED_BYTES = 64
 _PAGE_BYTES = 1 << 21
 _Shape = tuple[int, Tile]
 # Smaller launches are bound by latency, whatever their shape.
-_TUNED_THREADS = 1 << 16
+_TUNED_THREADS, _TIMED_THREADS = 1 << 16, 1 << 22
 
 
 class GPU(Device):
@@ -49,19 +51,23 @@ class GPU(Device):
         self._side = cupy.cuda.Stream(non_blocking=True, priority=-1)
         self._capture = cupy.cuda.Stream(non_blocking=True)
         self._event = cupy.cuda.Event(disable_timing=True)
-        self._kernels: dict[tuple[Program, int], Any] = {}
+        self._kernels: dict[tuple[Program, int, bool], Any] = {}
         self.tuned: dict[tuple[Program, Domain], _Shape] = {}
 
-    def _kernel(self, program: Program, registers: int) -> Any:
-        if (program, registers) not in self._kernels:
-            binary = cubin(program.source("cuda"), self._architecture, registers)
+    def _kernel(self, program: Program, registers: int, marches: bool = False) -> Any:
+        if (program, registers, marches) not in self._kernels:
+            binary = cubin(program.source("cuda"), self._architecture, registers, marches)
             with private_copy(binary, ".cubin") as path:
-                self._kernels[program, registers] = cupy.RawModule(path=path).get_function("run")
-        return self._kernels[program, registers]
+                self._kernels[program, registers, marches] = cupy.RawModule(path=path).get_function(
+                    "run"
+                )
+        return self._kernels[program, registers, marches]
 
     def _call(self, program: Program, record: Record, extents: Record, domain: Domain) -> Call:
         if program.variant.folds:
-            return partial(self._kernel(program, 64), (domain.columns,), (1024,), (record, extents))
+            return partial(
+                self._kernel(program, 64), (domain.columns,), (1024,), _opaque(record, extents)
+            )
 
         tuned = domain.plane and domain.rows * domain.items * domain.columns >= _TUNED_THREADS
         if tuned and (program, domain) not in self.tuned:
@@ -77,32 +83,50 @@ class GPU(Device):
     ) -> Call:
         registers, tile = shape
         grid, block, tiling = tile.shape(domain)
-        return partial(self._kernel(program, registers), grid, block, (record, extents, tiling))
+        return partial(
+            self._kernel(program, registers, tile.march > 1),
+            grid,
+            block,
+            _opaque(record, extents, tiling),
+        )
 
     def _fastest(self, program: Program, record: Record, extents: Record, domain: Domain) -> bytes:
-        all_columns = extents.copy()
-        all_columns["active"] = 0
+        # A large lattice is timed on its first rows, and always with all columns.
+        domain = replace(
+            domain, rows=min(domain.rows, max(8, _TIMED_THREADS // domain.items // domain.columns))
+        )
+        trial = extents.copy()
+        trial["active"], trial["extents"][0, 0] = 0, domain.rows
 
         def time(repeats: int, shape: _Shape) -> float:
-            return _milliseconds(self._shaped(program, record, all_columns, domain, shape), repeats)
+            return _milliseconds(self._shaped(program, record, trial, domain, shape), repeats)
 
-        limits = _REGISTER_LIMITS[program.variant.arithmetic.itemsize]
+        builds = list(
+            itertools.product(_REGISTER_LIMITS[program.variant.arithmetic.itemsize], (False, True))
+        )
+        source = program.source("cuda")
         with ThreadPoolExecutor() as pool:
-            list(pool.map(partial(cubin, program.source("cuda"), self._architecture), limits))
-        kernels = {limit: self._kernel(program, limit) for limit in limits}
+            list(pool.map(lambda build: cubin(source, self._architecture, *build), builds))
+        kernels = {build: self._kernel(program, *build) for build in builds}
         least_spilled = min(kernel.local_size_bytes for kernel in kernels.values())
         shapes = [
             (limit, tile)
-            for limit, kernel in kernels.items()
+            for (limit, marches), kernel in kernels.items()
             if kernel.local_size_bytes <= least_spilled + _SPILLED_BYTES
-            for tile in candidate_tiles(domain, kernel.num_regs)
+            for tile in candidate_tiles(domain, kernel.num_regs, 4 if marches else 1)
         ]
-        finalists = [
-            (limit, tile._replace(slab=tile.slab * halves // 2))
-            for limit, tile in sorted(shapes, key=partial(time, 1))[:5]
+        shapes.sort(key=partial(time, 1))
+        self.log = [
+            (s, time(3, s) / 3)
+            for s in [next((s for s in shapes if s[1].march == m), shapes[0]) for m in (1, 4)]
+        ]
+        finalists = {
+            (limit, tile._replace(slab=tile.slab * halves // 2, march=tile.march * longer))
+            for limit, tile in shapes[:5]
             for halves in (1, 2, 4)
-        ]
-        return json.dumps(min(finalists, key=partial(time, 5))).encode()
+            for longer in ((1, 2, 4) if tile.march > 1 else (1,))
+        }
+        return json.dumps(min(finalists, key=partial(time, 4))).encode()
 
     def _slots_per_row(self, domain: Domain, lanes: int) -> int:
         return ceil_div(domain.items, WARP)
@@ -171,6 +195,11 @@ class GPU(Device):
             graph = stream.end_capture()
         launch: Call = graph.launch
         return partial(_holding, launch, call)
+
+
+def _opaque(*records: Record) -> tuple[Record, ...]:
+    """CuPy would otherwise describe every field of a record at every launch."""
+    return tuple(record.view(f"V{record.itemsize}") for record in records)
 
 
 @contextmanager

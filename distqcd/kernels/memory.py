@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from distqcd.kernels.integers import Index, Int
+from distqcd.kernels.integers import Index, Int, integer
 from distqcd.kernels.numbers import Real
 from distqcd.kernels.packed import widened_half, word_of
 from distqcd.kernels.tape import tape
@@ -50,6 +50,9 @@ class Pointer:
 
     def __setitem__(self, index: Index, value: Real | float) -> None:
         (self + index).store(0, [Real.of(value)])
+
+    def read_if(self, condition: Int, index: Index, otherwise: int) -> Int:
+        return integer(f"{condition} ? {self.name}[{index}] : {otherwise}")
 
     def is_zero(self, index: Index) -> Int:
         return Int(tape().let("int", f"{self.name}[{index}] == 0", reads_memory=True))

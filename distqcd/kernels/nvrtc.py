@@ -6,11 +6,17 @@ from distqcd.errors import SetupError
 from distqcd.kernels.cache import cached
 
 
-def cubin(source: str, architecture: str, registers: int = 255) -> bytes:
+def cubin(source: str, architecture: str, registers: int = 255, marches: bool = False) -> bytes:
     """Compile for `architecture`, such as "90". Only the FMAs that the tracer wrote are fused."""
     from cupy.cuda import nvrtc
 
-    options = [f"-arch=sm_{architecture}", f"--maxrregcount={registers}", "--fmad=false", "-w"]
+    options = [
+        f"-arch=sm_{architecture}",
+        f"--maxrregcount={registers}",
+        "--fmad=false",
+        "-w",
+        f"-DMARCHES={int(marches)}",
+    ]
 
     def build() -> bytes:
         program = nvrtc.createProgram(source, "kernel.cu", [], [])

@@ -21,7 +21,7 @@ WARP = 32
 _REGISTERS_PER_BLOCK = 65536
 _MAX_GRID_YZ = 65535
 _UNTILED_PITCH = 4096
-_TILING = np.dtype([("words", np.uint32, 12)])
+_TILING = np.dtype([("words", np.uint32, 13)])
 Triple = tuple[int, int, int]
 
 
@@ -37,6 +37,7 @@ class Tile(NamedTuple):
     t: int = 1
     columns: int = 1
     slab: int = 8
+    march: int = 1
 
     @property
     def threads(self) -> int:
@@ -49,25 +50,29 @@ class Tile(NamedTuple):
         z_tiles = ceil_div(ceil_div(warps, pitch), self.z)
         slabs = ceil_div(z_tiles, ceil_div(self.slab, self.z))
         slab_tiles = ceil_div(z_tiles, slabs)
-        y_tiles, t_tiles = ceil_div(pitch, self.y), ceil_div(domain.rows, self.t)
+        y_tiles, t_tiles = ceil_div(pitch, self.y), ceil_div(domain.rows, self.t * self.march)
         words = [
             *astuple(Divisor.of(y_tiles)),
             *astuple(Divisor.of(t_tiles)),
             *(extent.bit_length() - 1 for extent in (self.y, self.z, self.t)),
-            *(slab_tiles, pitch, warps),
+            *(self.march, slab_tiles, pitch, warps),
         ]
         grid = ceil_div(domain.columns, self.columns), y_tiles * slab_tiles, t_tiles * slabs
         block = WARP, self.y * self.z * self.t, self.columns
         return grid, block, np.array([(words,)], _TILING)
 
 
-def candidate_tiles(domain: Domain, registers: int) -> list[Tile]:
+def candidate_tiles(domain: Domain, registers: int, march: int = 1) -> list[Tile]:
     """The tiles worth timing for a stencil kernel that uses `registers` per thread."""
     boxes = [(1, 1, 1), (1, 2, 1), (2, 1, 1), (2, 2, 1), (1, 2, 2), (4, 1, 1), (1, 4, 1)]
-    boxes += [(2, 2, 2), (1, 4, 2), (4, 2, 1), (2, 4, 2)]
+    boxes += [(2, 2, 2), (1, 4, 2), (2, 4, 1), (4, 2, 1), (2, 4, 2)]
     columns = [count for count in (1, 2, 3, 4, 6) if domain.columns % count == 0]
     slab = 8 if domain.columns > 1 else 32
-    tiles = [Tile(*box, count, slab) for box, count in itertools.product(boxes, columns)]
+    tiles = [
+        Tile(*box, count, slab, march)
+        for box, count in itertools.product(boxes, columns)
+        if march == 1 or box[2] == 1
+    ]
     most = min(1024, _REGISTERS_PER_BLOCK // (8 * ceil_div(registers, 8)) // 128 * 128)
     return [
         tile

@@ -27,7 +27,7 @@ Method = Callable[[LinearOperator, Vectors, State], tuple[Step, SiteArray | None
 
 # Looking drains the GPU's queue, so the host looks only after this many bytes of a vector have been
 # iterated. On small lattices it runs cycles of iterations and an update blindly.
-_BYTES_BETWEEN_LOOKS, _CYCLE, _MOST_CYCLES = 1 << 27, 4, 4
+_BYTES_BETWEEN_LOOKS, _CYCLE, _MOST_CYCLES = 1 << 25, 4, 4
 
 
 class Goal(NamedTuple):

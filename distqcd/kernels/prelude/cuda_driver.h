@@ -26,7 +26,25 @@ extern "C" __global__ void __launch_bounds__(1024) run(const arguments a, const 
 // A warp always holds the same 32 items of a row, so the tiling cannot change a sum's bits.
 // tiling.py describes the order in which blocks visit the warps.
 struct divisor { int value; unsigned multiplier; int shift; };
-struct tiling { divisor y_tiles, t_tiles; int y_bits, z_bits, t_bits, slab_tiles, pitch, warps; };
+struct tiling {
+  divisor y_tiles, t_tiles;
+  int y_bits, z_bits, t_bits, march, slab_tiles, pitch, warps;
+};
+
+// Sums GROUP numbers over the warp at once: each step halves the numbers that a lane still carries.
+enum { GROUP = SUMS <= 1 ? 1 : SUMS <= 2 ? 2 : SUMS <= 4 ? 4 : SUMS <= 8 ? 8 : SUMS <= 16 ? 16 : 32 };
+INLINE real scattered_sum(real* sums) {
+  UNROLLED for (int distance = 16; distance; distance /= 2) {
+    const int count = GROUP * distance / 32;
+    const bool upper = threadIdx.x & distance;
+    if (!count) sums[0] += __shfl_xor_sync(~0u, sums[0], distance);
+    UNROLLED for (int k = 0; k < count; k++) {
+      const real kept = upper ? sums[k + count] : sums[k], sent = upper ? sums[k] : sums[k + count];
+      sums[k] = kept + __shfl_xor_sync(~0u, sent, distance);
+    }
+  }
+  return sums[0];
+}
 
 extern "C" __global__ void run(const arguments a, const domain d, const tiling s) {
   const int z_tile = DIVIDE(blockIdx.y, s.y_tiles.multiplier, s.y_tiles.shift);
@@ -36,16 +54,21 @@ extern "C" __global__ void run(const arguments a, const domain d, const tiling s
   const int zt = threadIdx.y >> s.y_bits, t = zt >> s.z_bits;
   const int y = (y_tile - zt) * (1 << s.y_bits) + threadIdx.y;
   const int z = (slab * s.slab_tiles + z_tile - t) * (1 << s.z_bits) + zt;
-  const int row = (t_tile << s.t_bits) + t, warp = z * s.pitch + y;
+  const int first_row = ((t_tile << s.t_bits) + t) * s.march, warp = z * s.pitch + y;
   const int item = 32 * warp + threadIdx.x, column = blockIdx.x * blockDim.z + threadIdx.z;
-  if (y >= s.pitch || warp >= s.warps || row >= d.rows || column >= d.columns) return;
+  if (y >= s.pitch || warp >= s.warps || first_row >= d.rows || column >= d.columns) return;
   if (SKIPPED(d, column)) return;
-  real sums[SUMS + 1] = {};
-  if (item < d.items) body(&a, row, item, column, 0, sums);
-  UNROLLED for (int k = 0; k < SUMS; k++) {
-    const real sum = warp_sum(sums[k]);
-    if (threadIdx.x == 0)
-      d.partials[0][(((int64)column * SUMS + k) * d.rows + row) * s.warps + warp] = sum;
-  }
+  int row = first_row;
+  ROLLED do {
+    real sums[GROUP] = {};
+    if (item < d.items) body(&a, row, item, column, 0, sums);
+    if (SUMS) {
+      const real sum = scattered_sum(sums);
+      const int k = threadIdx.x / (32 / GROUP);
+      if (threadIdx.x % (32 / GROUP) == 0 && k < SUMS)
+        d.partials[0][(((int64)column * SUMS + k) * d.rows + row) * s.warps + warp] = sum;
+    }
+    MARCH_SYNC;
+  } while (MARCHES && ++row < min(first_row + s.march, d.rows));
 }
 #endif
