@@ -18,6 +18,7 @@ def test_a_covering_set_of_kernels_compiles_with_nvrtc(monkeypatch, tmp_path):
     if find_spec("cupy") is None and not os.environ.get("CI"):
         pytest.skip("NVRTC comes with the extra cuda12 or cuda13")
     monkeypatch.setattr(cpu(), "packs_halves", True)
+    monkeypatch.setattr(cpu(), "shrinks_links", True)
     used, bind = set(), cpu()._call
     monkeypatch.setattr(
         cpu(), "_call", lambda program, *rest: used.add(program) or bind(program, *rest)

@@ -109,9 +109,14 @@ def test_masses_share_their_links_and_long_links_are_compressed(monkeypatch):
         v = random_quarks(M)
         assert distance(M @ M.field(v), reference.hisq(links, v, **parameters)) < 1e-14
     assert len(built) == 2
-    for kind, counts in ((dq.Staggered, [6]), (dq.Asqtad, [9, 6]), (dq.HISQ, [9, 7])):
+    special, unitary, general = (2, False), (2, True), (3, False)
+    for kind, forms in {
+        dq.Staggered: [special],
+        dq.Asqtad: [general, special],
+        dq.HISQ: [general, unitary],
+    }.items():
         hop = kind(U, mass=0.1).hop(0, Precision.DOUBLE, 1.0)
-        assert [each.array.record.shape[1] for each in hop.links] == counts
+        assert [(each.form.rows, each.form.phase) for each in hop.links] == forms
 
 
 @pytest.mark.parametrize(("action", "kind"), [("asqtad", dq.Asqtad), ("hisq", dq.HISQ)])

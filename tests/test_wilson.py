@@ -59,7 +59,7 @@ def test_full_and_compressed_links_with_phases(compress, precision):
     boundary = 1j, 1, -1, np.exp(0.7j)
     M = dq.Wilson(U, kappa=0.13, boundary=boundary, compress=compress)
     psi = random_quarks(M)
-    assert M.hop(0, Precision(precision), 1.0).links.array.record.shape == (8, 9 - 3 * compress)
+    assert M.hop(0, Precision(precision), 1.0).links.form.rows == 3 - compress
     expected = reference.clover(links, psi, 0.13, boundary=boundary)
     assert distance(M.apply(M.field(psi), precision), expected) < ACCURACY[precision]
 
@@ -107,5 +107,23 @@ def test_generated_links_are_unitary_enough_to_compress():
     U = dq.GaugeField.random(extents((8, 8, 8, 8), GRID), seed=1)
     M = dq.Wilson(U, kappa=0.1)
     for sweep in range(2):
-        assert M.hop(0, Precision.DOUBLE, 1.0).links.array.record.shape == (8, 6)
+        assert M.hop(0, Precision.DOUBLE, 1.0).links.form.rows == 2
         dq.heatbath(U, 6.0, seed=1, sweep=sweep)
+
+
+@pytest.mark.parametrize("precision", ["fp64", "fp32"])
+@pytest.mark.parametrize("phase", [1, np.exp(0.4j)], ids=["SU(3)", "U(3)"])
+def test_eight_real_links_are_exact_even_at_their_poles(phase, precision, monkeypatch):
+    lattice, rng = extents((2, 6, 2, 2), GRID), np.random.default_rng(4)
+    poles = np.array([np.diag(d) for d in ([1, 1, 1], [-1, -1, 1], [-1, 1, -1], [1, -1, -1])])
+    roughness = rng.choice([0, 1e-17, 1e-12, 1e-8, 1e-4, 1e-2, 10], (*lattice[::-1], 4, 1, 1))
+    links = poles[rng.integers(0, 4, roughness.shape[:5])] @ reference.random_links(
+        lattice, 3, roughness
+    )
+    links[..., 2, :] *= phase
+    M = dq.Wilson(dq.GaugeField.from_numpy(links, grid=GRID), kappa=1)
+    monkeypatch.setattr(M.lattice.device, "shrinks_links", True)
+    psi = random_quarks(M)
+    assert M.hop(0, Precision(precision), 1.0).links.array.record.shape == (8, 4 + (phase != 1))
+    error = M.apply(M.field(psi), precision).to_numpy() - reference.clover(links, psi, 1)
+    assert abs(error).max() < 100 * Precision(precision).epsilon

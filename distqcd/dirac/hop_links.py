@@ -2,7 +2,7 @@
 
 Link 2 mu leads from x along +mu and link 2 mu + 1 along -mu; for the Naik term each is three links
 long. Where it is exact to the working precision, the last row is dropped. It is then rebuilt as in
-SU(N), or for links in U(N) times a stored phase.
+SU(N), or for links in U(N) times a stored phase. A GPU packs the other two into eight reals.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.sums import total
+from distqcd.gauge.eight_reals import decoded, encoded
 from distqcd.gauge.group import adjoint, completed
 from distqcd.gauge.link_field import LinkField
 from distqcd.gauge.paths import path_product
@@ -39,31 +40,40 @@ class Savings(NamedTuple):
     skip_unit_links: bool
 
 
-def _stored_counts(colors: int) -> tuple[int, ...]:
-    """Complex numbers per link in SU(N), in U(N) and in general."""
-    return colors * (colors - 1), colors * (colors - 1) + 1, colors * colors
+class Form(NamedTuple):
+    """A link is stored as `rows` rows, or two as `eight` reals, and then perhaps a `phase`."""
 
+    colors: int
+    rows: int
+    phase: bool = False
+    eight: bool = False
 
-def _compressed(link: Tensor, count: int) -> Tensor:
-    numbers = link.ravel()[:count].copy()
-    if count % len(link):
+    @property
+    def numbers(self) -> int:
+        return (4 if self.eight else self.rows * self.colors) + self.phase
+
+    def compressed(self, link: Tensor, precision: Precision = Precision.DOUBLE) -> Tensor:
+        numbers = encoded(link, precision.epsilon) if self.eight else link[: self.rows].ravel()
+        if not self.phase:
+            return numbers
         special = completed(link[:-1])[-1]
-        numbers[-1] = dot(special, link[-1]) / norm2(special)
-    return numbers
+        return np.array([*numbers, dot(special, link[-1]) / norm2(special)])
 
-
-def _rebuilt(numbers: Tensor, colors: int) -> Tensor:
-    rows = numbers[: len(numbers) // colors * colors].reshape(-1, colors)
-    link = completed(np.concatenate([narrowed(rows[:1]), rows[1:]]) if colors > 2 else rows)
-    if len(numbers) % colors:
-        link[-1] = settled(link[-1] * numbers[-1])
-    return link
+    def rebuilt(self, numbers: Tensor) -> Tensor:
+        stored = numbers[: len(numbers) - self.phase]
+        rows = decoded(stored) if self.eight else stored.reshape(self.rows, self.colors)
+        link = completed(
+            np.concatenate([narrowed(rows[:1]), rows[1:]]) if self.colors > 2 else rows
+        )
+        if self.phase:
+            link[-1] = settled(link[-1] * numbers[-1])
+        return link
 
 
 @dataclass(frozen=True)
 class HopLinks:
     array: SiteArray
-    colors: int
+    form: Form
     length: int
     unit_in_time: bool
 
@@ -72,7 +82,7 @@ class HopLinks:
 
         def product() -> Tensor:
             numbers = site.load(self.array, column=0, part=number, once=True)
-            return vectors @ _rebuilt(numbers, self.colors).T
+            return vectors @ self.form.rebuilt(numbers).T
 
         mu, sign = DIRECTIONS[number]
         if mu != _TIME or not self.unit_in_time:
@@ -86,9 +96,10 @@ class HopLinks:
 
 def _count_inexact(site: Site, links: SiteArray) -> None:
     link = site.load(links)
+    forms = [Form(len(link), len(link) - 1, phase) for phase in (False, True)]
     errors = [
-        norm2([_rebuilt(_compressed(u, count), len(u))[-1] - u[-1] for u in (link, adjoint(link))])
-        for count in _stored_counts(len(link))[:2]
+        norm2([form.rebuilt(form.compressed(u))[-1] - u[-1] for u in (link, adjoint(link))])
+        for form in forms
     ]
     inner_time_link = site.column.equals(_TIME) & site.wraps(_TIME, 1).equals(0)
     errors.append(where(inner_time_link, norm2(link - np.eye(len(link))), 0))
@@ -106,29 +117,35 @@ def _exactness(links: LinkField) -> dict[Precision, list[bool]]:
     return dict(zip(Precision, exact.tolist(), strict=True))
 
 
-def _collect(site: Site, out: SiteArray, links: Surroundings, length: int) -> None:
+def _collect(
+    site: Site, out: SiteArray, links: Surroundings, form: Form, precision: Precision, length: int
+) -> None:
     for number, step in enumerate(DIRECTIONS):
         link = settled(path_product(site, links, [step] * length))
-        site.store(out, _compressed(link, out.record.shape[1]), part=number)
+        site.store(out, form.compressed(link, precision), part=number)
 
 
-def _build(links: LinkField, record: Record, length: int) -> list[SiteArray]:
-    lattice, exact = links.lattice, record.at(Precision.DOUBLE)
+def _build(links: LinkField, form: Form, precision: Precision, length: int) -> list[SiteArray]:
+    lattice, exact = links.lattice, Record((len(DIRECTIONS), form.numbers))
     lattice.placement.require_memory(2 * lattice.bytes_per_parity(exact), "the operator's links")
-    halves = []
+    halves, rounding = [], precision if form.eight else Precision.DOUBLE
     for parity in PARITIES:
         out, around = lattice.empty(exact), links.around(parity, length, 2 if length == 1 else 1)
-        lattice.bind(_collect, parity, 1, Precision.DOUBLE, out, around, length)()
-        halves.append(out if record == exact else converted(lattice, out, record.precision))
+        lattice.bind(_collect, parity, 1, Precision.DOUBLE, out, around, form, rounding, length)()
+        halves.append(out if precision is Precision.DOUBLE else converted(lattice, out, precision))
     return halves
 
 
 def hop_links(
     links: LinkField, parity: int, precision: Precision, savings: Savings, length: int = 1
 ) -> HopLinks:
-    derived = partial(links.derived.get, links.version)
+    derived, colors = partial(links.derived.get, links.version), links.colors
     special, unitary, temporal = derived("exactness", partial(_exactness, links))[precision]
-    form = [special, unitary, True].index(True) if savings.compress else -1
-    record = Record((len(DIRECTIONS), _stored_counts(links.colors)[form]), precision)
-    halves = derived(("hop links", record, length), partial(_build, links, record, length))
-    return HopLinks(halves[parity], links.colors, length, temporal and savings.skip_unit_links)
+    form = Form(colors, colors)
+    if savings.compress and (special or unitary):
+        eight = (
+            colors == 3 and precision is not Precision.HALF and links.lattice.device.shrinks_links
+        )
+        form = Form(colors, colors - 1, not special, eight)
+    halves = derived((form, precision, length), partial(_build, links, form, precision, length))
+    return HopLinks(halves[parity], form, length, temporal and savings.skip_unit_links)

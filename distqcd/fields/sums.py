@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import numpy.typing as npt
@@ -32,11 +34,11 @@ def _segment_sums(lattice: Lattice, partials: Iterable[Array], shape: tuple[int,
 
 def total(lattice: Lattice, *steps: Step) -> Floats:
     """Run the steps and return [column, sum], added over them and over all ranks."""
-    local = []
-    for step in steps:
-        step()
-        local.append(_segment_sums(lattice, step.partials, step.partials[0].shape[:2]))
-    return lattice.comm.sum(np.sum(local, axis=0))
+    together = reduce(or_, steps)
+    together()
+    return lattice.comm.sum(
+        _segment_sums(lattice, together.partials, together.partials[0].shape[:2])
+    )
 
 
 def total_by_time(lattice: Lattice, *steps: Step) -> Floats:

@@ -83,6 +83,8 @@ def solving(
 
         def reporter(batch: slice) -> Report:
             def report(residuals: Floats) -> None:
+                if time.perf_counter() - started < 1:
+                    return
                 digits = np.log(np.clip(np.nan_to_num(residuals, nan=1), tolerance, 1)).mean()
                 done = batch.start + (batch.stop - batch.start) * digits / math.log(tolerance)
                 bar.update(max(0, done - bar.n))

@@ -59,6 +59,8 @@ class Device(ABC):
     vector_bytes: int
     # Whether fp16 hops compute in fp16. Everything else on fp16 data computes in fp32.
     packs_halves = False
+    # Whether rebuilding a link from eight numbers costs less than reading twelve.
+    shrinks_links = False
 
     def __init__(self) -> None:
         self.programs: dict[Hashable, Program] = {}

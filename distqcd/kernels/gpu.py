@@ -24,7 +24,7 @@ from distqcd.kernels.device import Call, Device, Record
 from distqcd.kernels.memory import Array
 from distqcd.kernels.nvrtc import cubin
 from distqcd.kernels.program import Domain, Program
-from distqcd.kernels.tiling import WARP, Tile, candidate_tiles, ceil_div
+from distqcd.kernels.tiling import WARP, Tile, candidate_tiles, ceil_div, default_tile
 
 # Registers per thread to try, by bytes of the arithmetic type, and the spill that rules one out.
 _REGISTER_LIMITS = {4: (255, 168, 128, 96, 80, 64), 8: (255, 168, 128, 96)}
@@ -39,7 +39,7 @@ class GPU(Device):
     kind = "gpu"
     array_type = cupy.ndarray
     vector_bytes = 0
-    packs_halves = True
+    packs_halves = shrinks_links = True
 
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -75,7 +75,7 @@ class GPU(Device):
             tune = partial(self._fastest, program, record, extents, domain)
             registers, tile = json.loads(cached(key, tune))
             self.tuned[program, domain] = registers, Tile(*tile)
-        shape = self.tuned.get((program, domain), (255, Tile()))
+        shape = self.tuned.get((program, domain), (255, default_tile(domain)))
         return self._shaped(program, record, extents, domain, shape)
 
     def _shaped(
@@ -116,10 +116,6 @@ class GPU(Device):
             for tile in candidate_tiles(domain, kernel.num_regs, 4 if marches else 1)
         ]
         shapes.sort(key=partial(time, 1))
-        self.log = [
-            (s, time(3, s) / 3)
-            for s in [next((s for s in shapes if s[1].march == m), shapes[0]) for m in (1, 4)]
-        ]
         finalists = {
             (limit, tile._replace(slab=tile.slab * halves // 2, march=tile.march * longer))
             for limit, tile in shapes[:5]

@@ -150,6 +150,10 @@ class Real:
     def _call(self, function: str) -> Real:
         return Real.let(f"LANEWISE({function}, {self.name})")
 
+    def reciprocal(self) -> Real:
+        """1 / self to about a rounding, for a normal number. On a GPU it takes no branch."""
+        return Real.let(f"reciprocal({self.name})")
+
     def sqrt(self) -> Real:
         return self._call("sqrt")
 

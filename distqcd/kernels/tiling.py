@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import astuple
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,9 @@ def ceil_div(a: int, b: int) -> int:
 
 
 class Tile(NamedTuple):
-    """A block's extents in warps (powers of two) and columns, and the planes in a slab."""
+    """A block's extents in warps (powers of two) and columns, the planes in a slab, and
+    the rows that each warp marches through.
+    """
 
     y: int = 4
     z: int = 1
@@ -43,6 +46,7 @@ class Tile(NamedTuple):
     def threads(self) -> int:
         return WARP * self.y * self.z * self.t * self.columns
 
+    @lru_cache(maxsize=256)  # noqa: B019
     def shape(self, domain: Domain) -> tuple[Triple, Triple, Record]:
         """Grid, block and the kernel's `tiling` argument."""
         warps = ceil_div(domain.items, WARP)
@@ -60,6 +64,11 @@ class Tile(NamedTuple):
         grid = ceil_div(domain.columns, self.columns), y_tiles * slab_tiles, t_tiles * slabs
         block = WARP, self.y * self.z * self.t, self.columns
         return grid, block, np.array([(words,)], _TILING)
+
+
+def default_tile(domain: Domain) -> Tile:
+    """A small domain is spread over as many multiprocessors as it has warps."""
+    return Tile(1 if domain.rows * domain.items * domain.columns < 1024 * WARP else 4)
 
 
 def candidate_tiles(domain: Domain, registers: int, march: int = 1) -> list[Tile]:

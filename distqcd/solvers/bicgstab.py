@@ -14,7 +14,7 @@ from distqcd.fields.sums import bind_fold
 from distqcd.kernels.control import return_if
 from distqcd.kernels.numbers import Complex, Tensor, dot, maximum, norm2, settled, tensor, where
 from distqcd.kernels.program import Thread
-from distqcd.solvers.state import Row, State, Vectors, is_finite
+from distqcd.solvers.state import SCALED_NORM, Row, State, Vectors, is_finite
 
 # Sleijpen and van der Vorst: an omega near zero costs the next rho its digits, so enlarge it.
 _LEAST_COSINE = 0.7
@@ -32,15 +32,16 @@ class _FirstProduct:
     shadow: SiteArray
 
     def __call__(self, site: Site, v: Tensor) -> None:
-        site.add(dot(site.load(self.shadow, column=0), v))
+        site.add(dot(site.load(self.shadow, column=0), v), norm2(v))
         site.store(self.v, v)
 
 
 def _alpha(thread: Thread, state: State) -> None:
     own = state.of(thread.column)
     return_if(own.is_off(Row.RUNNING))
-    alpha = settled(own[Row.RHO] / Complex(*thread.totals))
-    own[Row.ALPHA] = alpha
+    real, imag, product = thread.totals
+    alpha = settled(own[Row.RHO] / Complex(real, imag))
+    own[Row.ALPHA], own[Row.PRODUCT] = alpha, product
     own.stop_unless(is_finite(alpha))
 
 
@@ -71,21 +72,25 @@ def _omega(thread: Thread, state: State) -> None:
     omega = where(is_finite(omega), omega, 0)
     rho = settled(shadow_s - omega * shadow_t)
     beta = settled(rho / own[Row.RHO] * (own[Row.ALPHA] / omega))
-    own[Row.RHO], own[Row.OMEGA], own[Row.BETA] = rho, omega, where(is_finite(beta), beta, 0)
-    residual = ss - 2 * dot(omega, ts).real + norm2(omega) * tt
-    own.end_iteration(residual.settled(), is_finite(beta))
+    residual = settled(ss - 2 * dot(omega, ts).real + norm2(omega) * tt)
+    # Beta can jump by 10^4. Alpha absorbs the direction's length, so keep that within fp16.
+    weight = SCALED_NORM / maximum(norm2(beta) * own[Row.PRODUCT], ss).sqrt()
+    sound = is_finite(beta) & weight.is_finite()
+    own[Row.BETA], own[Row.WEIGHT] = where(sound, beta * weight, 0), where(sound, weight, 0)
+    own[Row.RHO], own[Row.OMEGA] = rho, omega
+    own.end_iteration(residual, sound)
 
 
 def _full_step(site: Site, vectors: Vectors, v: SiteArray, state: State) -> None:
     own = state.of(site.column)
-    alpha, beta, omega = own[Row.ALPHA], own[Row.BETA], own[Row.OMEGA]
+    alpha, beta, omega, weight = (own[row] for row in (Row.ALPHA, Row.BETA, Row.OMEGA, Row.WEIGHT))
     x, s, p, t, v_here = map(
         site.load, (vectors.solution, vectors.residual, vectors.direction, vectors.spare, v)
     )
     site.store(vectors.solution, x + p * alpha + s * omega)
     r = settled(s - t * omega)
     site.store(vectors.residual, r)
-    site.store(vectors.direction, r + (p - v_here * omega) * beta)
+    site.store(vectors.direction, r * weight + (p - v_here * omega) * beta)
 
 
 def bicgstab(operator: LinearOperator, vectors: Vectors, state: State) -> tuple[Step, SiteArray]:

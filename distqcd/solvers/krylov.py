@@ -7,7 +7,9 @@ arithmetic depends neither on its neighbours in the batch nor on how often the h
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +21,15 @@ from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats
 from distqcd.kernels.device import Call
-from distqcd.solvers.reliable_update import SCALED_NORM, bind_start_and_update
-from distqcd.solvers.state import Row, State, Vectors
+from distqcd.solvers.reliable_update import bind_start_and_update
+from distqcd.solvers.state import SCALED_NORM, Row, State, Vectors
 
 Bools = npt.NDArray[np.bool_]
 Method = Callable[[LinearOperator, Vectors, State], tuple[Step, SiteArray | None]]
 
-# Looking drains the GPU's queue, so the host looks only after this many bytes of a vector have been
-# iterated. On small lattices it runs cycles of iterations and an update blindly.
-_BYTES_BETWEEN_LOOKS, _CYCLE, _MOST_CYCLES = 1 << 25, 4, 4
+# The host looks after this many bytes of a vector have been iterated. On small lattices it runs
+# cycles of iterations and an update blindly.
+_BYTES_BETWEEN_LOOKS, _CYCLE, _MOST_CYCLES = 1 << 24, 4, 2
 
 
 class Goal(NamedTuple):
@@ -65,8 +67,8 @@ class Krylov:
     ) -> None:
         lattice = operator.lattice
         self._device = device = lattice.device
-        self._host = device.pinned((len(Row), source.columns), np.float64)
-        self._state = State(device.zeros(self._host.shape, np.float64), np.int32(source.columns))
+        shape = len(Row), source.columns
+        self._state = State(device.zeros(shape, np.float64), np.int32(source.columns))
         self._solution = lattice.like(source).zeroed()
         summed = Precision.SINGLE if precision is Precision.HALF else precision
         precisions = summed, precision, precision, precision
@@ -79,7 +81,9 @@ class Krylov:
 
         self._iterate: Call = iteration
         self._update: Call | None = update
-        if device.kind == "gpu" and not iteration.needs_host:
+        queued = device.kind == "gpu" and not iteration.needs_host
+        self._hosts = [device.pinned(shape, np.float64) for _ in range(1 + queued)]
+        if queued:
             affordable = max(1, _BYTES_BETWEEN_LOOKS // vectors.residual.data.nbytes)
             if affordable < 2 * _CYCLE:
                 self._iterate = device.replayed(Step(iteration.calls * affordable))
@@ -89,31 +93,42 @@ class Krylov:
                 self._iterate = Step((cycle,) * min(affordable // _CYCLE, _MOST_CYCLES))
                 self._update = None
 
-    def _look(self) -> None:
-        self._device.copy(self._host, self._state.values)
-        self._device.synchronize()
+    def _looks(self) -> Iterator[Floats]:
+        """Iterate, and yield the state. A GPU's is one look old, so its queue never drains."""
+        device, pending = self._device, deque[tuple[Call, Floats]]()
+        for host in itertools.cycle(self._hosts):
+            self._iterate()
+            device.copy(host, self._state.values)
+            pending.append((device.mark(), host))
+            if len(pending) == len(self._hosts):
+                wait, oldest = pending.popleft()
+                wait()
+                yield oldest
 
     @np.errstate(invalid="ignore", divide="ignore")
     def solve(self, goal: Goal, report: Callable[[Floats], None]) -> Outcome:
         """Start from zero. `report` gets the reductions as they change."""
-        host = self._host
-        host[:] = 0
+        host = np.zeros(self._hosts[0].shape)
         host[Row.SELECTED], host[Row.REDUCTION], host[Row.BUDGET] = goal[:3]
         host[Row.PATIENCE], host[Row.DROP] = goal.patience, goal.drop**2
-        host[Row.SCALE], host[Row.OLD_SCALE], host[Row.INITIAL] = SCALED_NORM, 1, -1
+        host[Row.SCALE] = host[Row.OLD_SCALE] = SCALED_NORM
+        host[Row.WEIGHT], host[Row.INITIAL] = 1, -1
         self._device.copy(self._state.values, host)
         for array in self._cleared:
             array.zeroed()
         self._start()
-        while True:
-            self._iterate()
-            self._look()
+        stale = 0
+        for host in self._looks():
             unfinished, running = host[Row.UNFINISHED].sum(), host[Row.RUNNING].sum()
             reduction = np.where(goal.wanted, host[Row.TRUE] / host[Row.INITIAL], 1)
             if not unfinished:
-                converged = host[Row.TRUE] <= host[Row.INITIAL] * goal.reduction
-                return Outcome(self._solution, converged, reduction, host[Row.ITERATIONS].copy())
+                break
+            stale -= 1
             # Updates wait for company, since a batch reads the links only once.
-            if self._update and 3 * running <= 2 * unfinished:
+            if self._update and stale <= 0 and 3 * running <= 2 * unfinished:
                 self._update()
+                stale = len(self._hosts)
             report(reduction)
+        self._device.synchronize()
+        converged = host[Row.TRUE] <= host[Row.INITIAL] * goal.reduction
+        return Outcome(self._solution, converged, reduction, host[Row.ITERATIONS].copy())

@@ -30,10 +30,8 @@ from distqcd.kernels.numbers import (
     where,
 )
 from distqcd.kernels.program import Domain, Thread
-from distqcd.solvers.state import Row, State, Vectors
+from distqcd.solvers.state import SCALED_NORM, Row, State, Vectors
 
-# The residual's norm after scaling: room in fp16 for growth by 1000, and for 10^10 components.
-SCALED_NORM = 64.0
 _ITERATIONS_BETWEEN_UPDATES = 100
 _DIVERGED = 1e6
 # A column whose true residual stays far above the iterated one has met the rounding of fp64.
@@ -104,7 +102,13 @@ def _adopt(site: Site, vectors: Vectors, shadow: SiteArray | None, state: State)
     own = state.of(site.column)
     true, r, p = map(site.load, (vectors.spare, vectors.residual, vectors.direction))
     site.add(dot(true if shadow is None else site.load(shadow, column=0), true))
-    site.store(vectors.direction, true + (p - r) * (own[Row.SCALE] / own[Row.OLD_SCALE]))
+    rescale = own[Row.SCALE] / own[Row.OLD_SCALE]
+    # CG's direction must scale with its residual. BiCGstab's may have any length.
+    change = settled(true * (1 / rescale) - r)
+    site.store(
+        vectors.direction,
+        (p + change) * rescale if shadow is None else p + change * own[Row.WEIGHT],
+    )
     site.store(vectors.residual, true)
 
 

@@ -11,6 +11,9 @@ from distqcd.kernels.integers import Int, RuntimeInt
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Complex, Mask, Real, maximum, where
 
+# The residual's norm after scaling: room in fp16 for growth by 1000, and for 10^10 components.
+SCALED_NORM = 64.0
+
 
 class Row(IntEnum):
     UNFINISHED = 0
@@ -22,6 +25,8 @@ class Row(IntEnum):
     PAUSE_AT = auto()  # The iteration by which a reliable update is due at the latest.
     SCALE = auto()  # Low-precision vectors are this multiple of the true ones.
     OLD_SCALE = auto()
+    WEIGHT = auto()  # The direction is this multiple of the residual, plus its own past.
+    PRODUCT = auto()  # The squared norm of the operator times the direction.
     # Squared norms of scaled residuals:
     RESIDUAL = auto()
     PEAK = auto()  # The largest since the last reliable update.

@@ -6,6 +6,7 @@
 #define FENCE() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #define PAUSE sched_yield
 int sched_yield(void);
+#define reciprocal(x) (1 / (x))
 #define LOAD(type, address) (*(const type*)(address))
 #define LOAD_ONCE LOAD
 #define STORE(type, address, value) (*(type*)(address) = (value))

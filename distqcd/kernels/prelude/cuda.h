@@ -15,6 +15,18 @@ typedef unsigned short half;
 INLINE uint1 __ldcs(const uint1* p) { return uint1{__ldcs(&p->x)}; }
 INLINE void __stcs(uint1* p, uint1 value) { __stcs(&p->x, value.x); }
 
+INLINE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE double reciprocal(double x) {
+  double y;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(y) : "d"(x));
+  const double error = fma(-x, y, 1.0);
+  y = fma(y, fma(error, error, error), y);
+  return fma(y, fma(-x, y, 1.0), y);
+}
+
 INLINE float low_half(unsigned pair) {
   float x;
   asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; cvt.f32.f16 %0, l;}" : "=f"(x) : "r"(pair));
