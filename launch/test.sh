@@ -8,6 +8,9 @@ source "$(dirname "$0")/environment.sh"
 
 python3 -m pytest -q "$@"
 for ranks in 2 3 4; do
+    # Within a node, halos may bypass MPI. One run keeps them on it.
+    transport=$([[ $ranks == 3 ]] && echo staged || echo "${DISTQCD_TRANSPORT:-auto}")
     # Exit status 5 means that the arguments selected no multi-rank test.
-    mpiexec -n "$ranks" python3 -m pytest -q "$@" || [[ $? == 5 && $# -gt 0 ]]
+    DISTQCD_TRANSPORT=$transport mpiexec -n "$ranks" python3 -m pytest -q "$@" ||
+        [[ $? == 5 && $# -gt 0 ]]
 done

@@ -93,6 +93,19 @@ def test_a_fault_on_one_rank_ends_the_script(rank, early, fault, cause):
     assert cause in result.stderr
 
 
+def test_a_rank_that_leaves_a_direct_halo_waiting_ends_the_job():
+    script = """
+import distqcd as dq
+M = dq.Wilson(dq.GaugeField.unit("2x2x2x6", transport="direct"), kappa=0.1)
+f = M @ dq.point_source(M)
+if M.lattice.comm.rank:
+    (M @ f).norm()
+"""
+    result = run("-c", script, ranks=3)
+    assert result.returncode != 0
+    assert "rank 0 exited" in result.stderr
+
+
 def test_an_error_on_a_subcommunicator_ends_ranks_outside_it():
     script = """
 from mpi4py import MPI

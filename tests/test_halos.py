@@ -1,5 +1,6 @@
 import gc
 import itertools
+import os
 import tracemalloc
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,7 @@ from support import (
 import distqcd as dq
 from distqcd.comm import exchange
 from distqcd.comm.communicator import communicator
+from distqcd.comm.library import is_cuda_aware
 from distqcd.fields.blas import bind_norm2, combine
 from distqcd.fields.face_tables import DIRECTIONS
 from distqcd.fields.faces import FaceBuffers, Neighbours, bind_stencil
@@ -50,13 +52,15 @@ def face_buffers(lattice):
     return [plan for plan in lattice._plans.values() if isinstance(plan, FaceBuffers)]
 
 
-TRANSPORTS = ["auto", "staged", "direct", "two nodes"]
+TRANSPORTS = ["mpi", "staged", "direct", "two nodes"]
 
 
 @pytest.fixture(params=TRANSPORTS)
 def transport(request, monkeypatch):
     """Two nodes are pretended, so that some faces go directly and others by MPI."""
     parent = MPI.COMM_WORLD.Dup()
+    if request.param == "mpi" and os.environ["DISTQCD_DEVICE"] == "gpu" and not is_cuda_aware():
+        request.param = "staged"
     if request.param == "two nodes":
         communicator(parent).node_leader = COMM.rank // 2 * 2
     yield {"transport": request.param.replace("two nodes", "direct"), "comm": parent}
@@ -223,7 +227,9 @@ def test_rebuilding_everything_leaks_neither_memory_nor_handles():
 
     def rebuild():
         M = dq.Clover(
-            dq.GaugeField.from_numpy(links, grid=GRID, self_exchange="t"), kappa=0.1, csw=1
+            dq.GaugeField.from_numpy(links, grid=GRID, self_exchange="t", transport="staged"),
+            kappa=0.1,
+            csw=1,
         )
         dq.solve(M, dq.point_source(M)[0], tolerance=0.1)
 

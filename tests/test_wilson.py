@@ -18,6 +18,7 @@ from support import (
 
 import distqcd as dq
 from distqcd.fields.precision import Precision
+from distqcd.kernels import device
 
 pytestmark = pytest.mark.mpi
 
@@ -127,3 +128,15 @@ def test_eight_real_links_are_exact_even_at_their_poles(phase, precision, monkey
     assert M.hop(0, Precision(precision), 1.0).links.array.record.shape == (8, 4 + (phase != 1))
     error = M.apply(M.field(psi), precision).to_numpy() - reference.clover(links, psi, 1)
     assert abs(error).max() < 100 * Precision(precision).epsilon
+
+
+@pytest.mark.parametrize("precision", ACCURACY)
+def test_the_kernel_for_large_cpu_lattices(precision, monkeypatch):
+    monkeypatch.setattr(device, "_STREAMED_SITES", 0)
+    links, U = random_field(ALL_LANES)
+    M = dq.Wilson(U, kappa=0.13)
+    psi = random_quarks(M)
+    assert (
+        distance(M.apply(M.field(psi), precision), reference.clover(links, psi, 0.13))
+        < ACCURACY[precision]
+    )

@@ -35,6 +35,7 @@ class Communicator:
         self.node_leader: int = node.bcast(self.rank)
         node.Free()
         self.windows: dict[Hashable, Any] = {}
+        self.farewell = parent.Dup()
         self._waits = 0
         self._predecessor_waits: int | None = None
 
@@ -129,11 +130,16 @@ def abort(message: str = "") -> NoReturn:
 def _say_goodbye() -> None:
     if running_mpi() is None:
         return
-    sends = [comm.say_goodbye() for comm in live]
+    requests = [r for comm in live for r in (comm.say_goodbye(), comm.farewell.Ibarrier())]
+    while not mpi().Request.Testall(requests):
+        for comm in live:
+            comm.predecessor_has_left()
+            if any(window.is_awaited() for window in comm.windows.values()):
+                abort(f"rank {comm.rank} exited while other ranks still needed it")
+        time.sleep(0.005)
     for comm in live:
         while not comm.predecessor_has_left():
-            time.sleep(0.005)
-    mpi().Request.Waitall(sends)
+            time.sleep(0.001)
 
 
 @cache
@@ -141,6 +147,7 @@ def _attribute_key() -> int:
     def release(_parent: Any, _key: int, communicator: Communicator) -> None:
         live.remove(communicator)
         communicator.handle.Free()
+        communicator.farewell.Free()
 
     atexit.register(_say_goodbye)
     return int(mpi().Comm.Create_keyval(delete_fn=release))

@@ -30,8 +30,6 @@ from distqcd.kernels.memory import (
 )
 from distqcd.kernels.program import Domain, Thread
 
-# A window starts with one flag per sender, each on a cache line of its own.
-_FLAG_BYTES = 128
 # A rank's share of a sum: the numbers, and last their flag.
 _SLOT = 16
 MOST_SUMMED_COLUMNS = EPOCHS
@@ -56,26 +54,17 @@ class DirectMessages:
         comm, device = placement.comm, placement.device
         # Halos are symmetric, so these are also the ranks that write here.
         peers = sorted({m.destination for m in messages if placement.is_direct(m.destination)})
-        self._header = _FLAG_BYTES * comm.size
-        self._window = shared = window(comm, device, purpose, self._header + 2 * size + 512, peers)
+        self.window = shared = window(comm, device, purpose, 2 * size, peers)
+        self.incoming, self.epochs = shared.payload(comm.rank), shared.epochs
         # Whatever the size of a user's buffers, the halves must not overlap between users.
-        self.half_bytes = (len(shared.own) - self._header) // 512 * 256
-        self.incoming, self.epochs = shared.own[self._header :], shared.epochs
-        theirs, mine = (
-            device.upload(np.array(addresses, np.int64))
-            for addresses in (
-                [shared.address(peer) + comm.rank * _FLAG_BYTES for peer in peers],
-                [address_of(shared.own) + peer * _FLAG_BYTES for peer in peers],
-            )
-        )
+        self.half_bytes = len(self.incoming) // 2
+        theirs = device.upload(np.array([shared.flag(peer, comm.rank) for peer in peers], np.int64))
+        mine = device.upload(np.array([shared.flag(comm.rank, peer) for peer in peers], np.int64))
         meet = partial(device.bind, _meet, Domain(1, len(peers)), np.float64, self.epochs)
         # A GPU waits on its side stream at once. A CPU has the interior to do first.
         on_gpu = device.kind == "gpu"
         self.start = meet(theirs, mine if on_gpu else None)
         self.finish = (lambda: None) if on_gpu else meet(None, mine)
-
-    def address_at(self, rank: int) -> int:
-        return self._window.address(rank) + self._header
 
 
 @dataclass(frozen=True)
@@ -95,7 +84,9 @@ class Mailbox:
 def mailbox(placement: Placement) -> Mailbox:
     comm, ranks = placement.comm, range(placement.comm.size)
     shared = window(comm, placement.device, "sums", EPOCHS * 2 * comm.size * _SLOT * 8, ranks)
-    addresses = placement.device.upload(np.array([shared.address(r) for r in ranks], np.int64))
+    addresses = placement.device.upload(
+        np.array([address_of(shared.payload(r)) for r in ranks], np.int64)
+    )
     return Mailbox(addresses, shared.epochs, np.int32(comm.rank), np.int32(comm.size))
 
 

@@ -110,7 +110,8 @@ def place(comm: Communicator, device: str | None, transport: str | None) -> Plac
         )
     nodes, direct = tuple(node for node, _ in memories), route == "direct"
     # Ranks that share a GPU take turns on it, so they would wait out each other's time slices.
-    if direct or (route == "auto" and chosen.kind == "gpu" and len(set(memories)) == comm.size):
+    takes_turns = chosen.kind == "gpu" and len(set(memories)) < comm.size
+    if direct or (route == "auto" and not takes_turns):
         try:
             _try_shared_memory(comm, chosen, nodes)
             direct = True
@@ -125,10 +126,10 @@ def _try_shared_memory(comm: Communicator, device: Device, nodes: tuple[int, ...
     """Every rank writes a byte to each rank of its node, and must find theirs."""
     near = [rank for rank, node in enumerate(nodes) if node == nodes[comm.rank]]
     shared = window(comm, device, "trial", comm.size, near)
-    for view in shared.views.values():
-        device.copy(view[comm.rank : comm.rank + 1], np.ones(1, np.uint8))
+    for rank in near:
+        device.copy(shared.payload(rank)[comm.rank : comm.rank + 1], np.ones(1, np.uint8))
     device.synchronize()
     comm.barrier()
     with comm.agreed():
-        if not device.to_host(shared.own)[near].all():
+        if not device.to_host(shared.payload(comm.rank))[near].all():
             raise SetupError("the ranks of a node do not see each other's writes")

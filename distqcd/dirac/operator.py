@@ -15,7 +15,7 @@ from distqcd.dirac.boundary import BoundaryLike, boundary_phases
 from distqcd.dirac.hop_links import Savings
 from distqcd.dirac.site_matrix import SiteMatrix, identity
 from distqcd.errors import InputError
-from distqcd.fields.blas import converted
+from distqcd.fields.blas import converted, copy_parity
 from distqcd.fields.faces import Neighbours, Stencil, bind_stencil
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.linear import Sink, Store
@@ -221,7 +221,7 @@ class DiracOperator(ABC):
             result = out.halves[parity] if exact else lattice.empty(halves[0].record, field.columns)
             bind(parity, halves, Store(result))()
             if not exact:
-                self.bind_local(parity, Store(out.halves[parity]), Local(result))()
+                copy_parity(lattice, parity, out.halves[parity], result)
         return out
 
     def apply(self, field: QuarkField, precision: PrecisionLike = "fp64") -> QuarkField:

@@ -86,8 +86,8 @@ def repeated(lattice: Lattice, source: SiteArray, times: int) -> SiteArray:
 
 
 def copy_parity(lattice: Lattice, parity: int, out: SiteArray, source: SiteArray) -> None:
-    """Between a whole array and one of its halves."""
-    lattice.bind(_copy, parity, out.columns, source.record.precision, out, source)()
+    """Between a whole array and one of its halves, or between precisions."""
+    lattice.bind(_copy, parity, out.columns, Precision.DOUBLE, out, source)()
 
 
 def _scale_slices(site: Site, array: SiteArray, weights: Pointer) -> None:

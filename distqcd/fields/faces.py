@@ -78,7 +78,9 @@ class FaceBuffers:
             origins[1] = address_of(direct.incoming) + halves
             for number, message in enumerate(tables.messages):
                 if placement.is_direct(message.destination):
-                    destinations[number] = direct.address_at(message.destination) + halves
+                    destinations[number] = (
+                        address_of(direct.window.payload(message.destination)) + halves
+                    )
             self.transports.append(direct)
         self.exchange = None
         if not placement.all_direct:

@@ -145,11 +145,16 @@ class Lattice:
         per_parity = layout.blocks(layout.indices if indices is None else indices)
         blocks, packet = per_parity * (1 + whole), record.packet if layout.lanes == 1 else 1
         outer = (blocks, columns) if message else (columns, blocks)
-        shape = (*outer, record.reals // packet, layout.slots, packet)
+        shape = (*outer, record.reals * layout.slots)
         data = self.device.empty(shape, record.precision.storage)
         steps = (np.int32(1), np.int32(columns)) if message else (np.int32(blocks), 1)
         parity_step = np.int32(per_parity) if whole else None
-        return SiteArray(data, record, layout.slots, packet, steps[0], steps[1], parity_step)
+        run = (
+            min(layout.lanes, self.placement.vector_bytes // data.itemsize)
+            if layout.lanes > 1
+            else layout.slots
+        )
+        return SiteArray(data, record, layout.slots, run, packet, steps[0], steps[1], parity_step)
 
     def like(
         self, array: SiteArray, precision: Precision | None = None, columns: int | None = None

@@ -14,7 +14,7 @@ from distqcd.kernels.memory import Array, Pointer
 from distqcd.kernels.numbers import Real, reals, tensor
 from distqcd.kernels.tape import tape
 
-_WIDEST_LOAD_BYTES = 16
+_WIDEST_LOAD_BYTES, _CACHE_LINE = 16, 64
 
 
 class Record(NamedTuple):
@@ -47,12 +47,14 @@ class SiteArray:
 
     Block b of column c is number c * column_step + b * block_step. `data` has the column first,
     except in message buffers, where the block comes first so that a message is contiguous.
+    Slots are stored in runs, so that a SIMD kernel that takes half the lanes reads whole lines.
     An array holds one parity, unless it has a `parity_step`: the blocks from even sites to odd.
     """
 
     data: Array
     record: Record
     slots: int
+    run: int
     packet: int
     column_step: RuntimeInt
     block_step: RuntimeInt = 1
@@ -86,7 +88,17 @@ class SiteArray:
         size = self.record.reals * self.slots
         start: Pointer = self.data + (self.column_step.widened() * column) * size
         block_start: Int = (block * self.block_step).widened() * size
+        assert tape().width <= self.run, "a kernel computes in the precision of its widest array"
+        if self.run < self.slots:
+            slot = slot // self.run * (self.record.reals * self.run) + slot % self.run
         return start + block_start + slot * self.packet
+
+    def _prefetch(self, address: Pointer, offset: int, use: str) -> None:
+        """A CPU's own prefetcher cannot follow a stencil's many short streams."""
+        if tape().streams and offset * address.dtype.itemsize % _CACHE_LINE == 0:
+            tape().emit(
+                f"PREFETCH_{use}({address.name} + {offset}, {self.record.reals * self.slots});"
+            )
 
     def read(self, address: Pointer, part: int | None = None, *, once: bool = False) -> Any:
         """Traced: the record at `address`, or the `part` of it with that first index."""
@@ -95,7 +107,8 @@ class SiteArray:
         first, skipped = divmod(count * (part or 0), self.packet)
         values: list[Real] = []
         while len(values) < skipped + count:
-            offset = (first * self.packet + len(values)) * self.slots
+            offset = (first * self.packet + len(values)) * self.run
+            self._prefetch(address, offset, "ONCE" if once else "READ")
             values += address.load(offset, self.packet, once=once)
         return tensor(values[skipped : skipped + count], shape, as_complex=self.record.is_complex)
 
@@ -106,11 +119,11 @@ class SiteArray:
         values = reals(shaped, as_complex=self.record.is_complex)
         start = len(values) * (part or 0)
         for first in range(0, len(values), self.packet):
-            address.store((start + first) * self.slots, values[first : first + self.packet])
+            address.store((start + first) * self.run, values[first : first + self.packet])
 
 
 def dense(data: Array, record: Record, *, column_first: bool) -> SiteArray:
     """A plain array [column, site, ...] or [site, column, ...], for copying to or from."""
     outer, inner = np.int32(data.shape[1]), np.int32(1)
     steps = (outer, inner) if column_first else (inner, outer)
-    return SiteArray(data, record, 1, 1, *steps)
+    return SiteArray(data, record, 1, 1, 1, *steps)

@@ -19,6 +19,7 @@ from distqcd.kernels.program import Domain, Program, Variant
 
 Call = Callable[[], object]
 Record = npt.NDArray[np.void]
+_STREAMED_SITES = 1 << 16
 _CALLBACK = ctypes.CFUNCTYPE(None)
 _DOMAIN = np.dtype(
     [
@@ -83,8 +84,13 @@ class Device(ABC):
         """
         dtype = np.promote_types(arithmetic, np.float32)
         width = min(lanes, max(1, self.vector_bytes // dtype.itemsize))
+        streams = (
+            width > 1 and domain.plane > 0 and domain.rows * domain.items * lanes >= _STREAMED_SITES
+        )
         packs = arithmetic == np.float16 and lanes == 1 and self.packs_halves
-        program, record = self._pack(Variant(function, dtype, lanes, width, packs=packs), arguments)
+        program, record = self._pack(
+            Variant(function, dtype, lanes, width, packs=packs, streams=streams), arguments
+        )
         partials = None
         if program.sums:
             slots = self._slots_per_row(domain, lanes)

@@ -60,6 +60,7 @@ class Variant:
     width: int = 1
     folds: int = 0
     packs: bool = False
+    streams: bool = False
 
 
 @cache
@@ -71,7 +72,10 @@ class Program:
     """A traced kernel, independent of the target when it has one lane."""
 
     def __init__(self, variant: Variant, tree: tuple[object, ...]) -> None:
-        recorded, thread = Tape(variant.lanes, variant.width, variant.packs), Thread(variant.folds)
+        recorded, thread = (
+            Tape(variant.lanes, variant.width, variant.packs, variant.streams),
+            Thread(variant.folds),
+        )
         parameters = Parameters(variant.arithmetic)
         with recorded.recording():
             variant.function(thread, *parameters.traced(tree))
@@ -88,6 +92,7 @@ class Program:
                 f"#define SUMS {self.sums}\n#define FOLD {int(variant.folds > 0)}",
                 f"typedef {C_TYPES[variant.arithmetic.name]} scalar;",
                 f"#define SCALAR_BYTES {variant.arithmetic.itemsize}",
+                f"#define STREAMS {int(variant.streams)}",
                 _prelude(target),
                 _prelude("simd" if variant.width > 1 else "scalar"),
                 _prelude("common"),

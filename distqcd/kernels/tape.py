@@ -21,11 +21,12 @@ class Tape:
     """The body of one kernel. Equal expressions are emitted once.
 
     A site holds `lanes` sub-lattices, and one pass through the body computes `width` of them.
-    If it `packs`, hops compute in pairs of fp16; see packed.py.
+    If it `packs`, hops compute in pairs of fp16; see packed.py. If it `streams`, it is a CPU
+    stencil whose fields exceed the cache.
     """
 
-    def __init__(self, lanes: int, width: int, packs: bool) -> None:
-        self.lanes, self.width, self.packs = lanes, width, packs
+    def __init__(self, lanes: int, width: int, packs: bool, streams: bool) -> None:
+        self.lanes, self.width, self.packs, self.streams = lanes, width, packs, streams
         self.halves: dict[str, tuple[str, str]] = {}
         self.lines: list[str] = []
         self.scopes = [Scope()]

@@ -30,5 +30,6 @@ void run(const arguments* __restrict__ a, const domain* __restrict__ d) {
           }
       }
   }
+  if (STREAMS) FENCE();
 }
 #endif
