@@ -150,3 +150,17 @@ def test_the_suite_neither_hangs_nor_passes_by_skipping(tmp_path, options, cause
     result = run("-m", "pytest", *options, ranks=2, cwd=tmp_path)
     assert result.returncode != 0
     assert cause in result.stderr
+
+
+def test_a_direct_wait_serves_the_users_own_messages():
+    script = """
+import numpy as np
+import distqcd as dq
+from mpi4py import MPI
+M = dq.Wilson(dq.GaugeField.unit("2x2x2x4", device="cpu", transport="direct"), kappa=0.1)
+f, world, data = M @ dq.point_source(M), MPI.COMM_WORLD, np.ones(1 << 17)
+pending = world.Irecv(data, 1) if world.rank == 0 else world.Ssend(data, 0)
+M @ f
+dq.print(pending and pending.Wait())
+"""
+    assert run("-c", script, ranks=2).stdout == "True\n"

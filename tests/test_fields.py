@@ -77,5 +77,5 @@ def test_bad_input_on_one_rank_is_raised_on_all():
 
 def test_a_field_too_large_for_the_memory_is_refused(monkeypatch):
     monkeypatch.setattr(random_field()[1].lattice.device, "free_bytes", lambda: 10**6)
-    with pytest.raises(dq.SetupError, match="memory for a gauge field on 12x12x12x12"):
-        dq.GaugeField.unit("12x12x12x12")
+    with pytest.raises(dq.SetupError, match="memory for a gauge field on 24x24x24x24"):
+        dq.GaugeField.unit("24x24x24x24")

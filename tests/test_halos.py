@@ -161,7 +161,7 @@ def test_mpi_makes_progress_during_a_cpus_interior(monkeypatch):
         random_field((2, 2, 2, 6), self_exchange="t", device="cpu", transport="mpi")[1], kappa=0.1
     )
     M @ M.field(random_quarks(M))
-    assert len(calls) == 2 * 6
+    assert len(calls) == 2 * 5
 
 
 @pytest.mark.parametrize("precision", Precision)

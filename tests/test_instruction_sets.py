@@ -60,3 +60,17 @@ def test_kernels_cross_compile_for_arm(monkeypatch):
         )
         assert result.returncode == 0, result.stderr
     assert {program.variant.width for program in used} == {1, 2, 4}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 instruction sets")
+def test_ranks_may_have_different_vector_widths():
+    narrow_second_rank = """
+import os
+from mpi4py import MPI
+if MPI.COMM_WORLD.rank:
+    os.environ["DISTQCD_CFLAGS"] = "-march=x86-64"
+"""
+    result = run("-c", narrow_second_rank + SCRIPT.replace("print", "dq.print"), ranks=2)
+    assert result.returncode == 0, result.stderr
+    native = float(run("-c", SCRIPT).stdout.split()[1])
+    assert float(result.stdout.split()[1]) == pytest.approx(native, rel=1e-12)

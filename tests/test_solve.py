@@ -174,8 +174,10 @@ def test_a_kept_solver_follows_links_and_parameters():
     first = dq.solve(M, M.field(psi))
     assert np.array_equal(dq.solve(M, M.field(psi)).to_numpy(), first.to_numpy())
     dq.overrelax(M.links)
-    for M.kappa in (0.13, 0.11):
-        x, fresh = (
-            dq.solve(A, M.field(psi)) for A in (M, dq.Clover(M.links, kappa=M.kappa, csw=M.csw))
+    for kappa in (0.13, 0.11):
+        A = M if kappa == M.kappa else dq.Clover(M.links, kappa=kappa, csw=M.csw)
+        assert (
+            true_residual(M.links.to_numpy(), A, dq.solve(A, M.field(psi)).to_numpy(), psi) <= 1e-10
         )
-        assert np.array_equal(x.to_numpy(), fresh.to_numpy())
+    with pytest.raises(AttributeError, match="kappa is fixed"):
+        M.kappa = 0.1

@@ -35,6 +35,7 @@ class Communicator:
         self.node_leader: int = node.bcast(self.rank)
         node.Free()
         self.windows: dict[Hashable, Any] = {}
+        self.sharing_devices: set[object] = set()
         self.farewell = parent.Dup()
         self._waits = 0
         self._predecessor_waits: int | None = None
@@ -63,6 +64,10 @@ class Communicator:
         if self._predecessor_waits < self._waits:
             abort(f"rank {previous} exited while other ranks still needed it")
         return True
+
+    def progress(self) -> None:
+        """Serve the user's own pending messages during a wait outside MPI. Not collective."""
+        self.handle.Iprobe(self.rank, FAILURE_TAG)
 
     def barrier(self) -> None:
         self.wait([self.handle.Ibarrier()])
@@ -145,6 +150,8 @@ def _say_goodbye() -> None:
 @cache
 def _attribute_key() -> int:
     def release(_parent: Any, _key: int, communicator: Communicator) -> None:
+        for window in communicator.windows.values():
+            window.close(communicator)
         live.remove(communicator)
         communicator.handle.Free()
         communicator.farewell.Free()

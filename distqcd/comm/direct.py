@@ -15,7 +15,7 @@ import numpy as np
 
 from distqcd.comm.exchange import Message
 from distqcd.comm.placement import Placement
-from distqcd.comm.window import EPOCHS, window
+from distqcd.comm.window import window
 from distqcd.kernels.arguments import address_of
 from distqcd.kernels.control import Variable, loop
 from distqcd.kernels.integers import Int, RuntimeInt
@@ -32,7 +32,8 @@ from distqcd.kernels.program import Domain, Thread
 
 # A rank's share of a sum: the numbers, and last their flag.
 _SLOT = 16
-MOST_SUMMED_COLUMNS = EPOCHS
+# Each column is a block that waits for other GPUs, so all must fit on a GPU at once.
+MOST_SUMMED_COLUMNS = 48
 
 
 def _meet(thread: Thread, epochs: Pointer, theirs: Pointer | None, mine: Pointer | None) -> None:
@@ -64,7 +65,7 @@ class DirectMessages:
         # A GPU waits on its side stream at once. A CPU has the interior to do first.
         on_gpu = device.kind == "gpu"
         self.start = meet(theirs, mine if on_gpu else None)
-        self.finish = (lambda: None) if on_gpu else meet(None, mine)
+        self.finish = (lambda: None) if on_gpu else meet(None, mine, poll=comm.progress)
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ class Mailbox:
 
 def mailbox(placement: Placement) -> Mailbox:
     comm, ranks = placement.comm, range(placement.comm.size)
-    shared = window(comm, placement.device, "sums", EPOCHS * 2 * comm.size * _SLOT * 8, ranks)
+    shared = window(
+        comm, placement.device, "sums", MOST_SUMMED_COLUMNS * 2 * comm.size * _SLOT * 8, ranks
+    )
     addresses = placement.device.upload(
         np.array([address_of(shared.payload(r)) for r in ranks], np.int64)
     )

@@ -20,8 +20,8 @@ class Launched(NamedTuple):
 
 
 def launched() -> Launched:
-    for size, rank, local_rank in _VARIABLES:
+    local = next((int(os.environ[name]) for *_, name in _VARIABLES if name in os.environ), None)
+    for size, rank, _ in _VARIABLES:
         if size in os.environ and rank in os.environ:
-            local = int(os.environ[local_rank]) if local_rank in os.environ else None
             return Launched(int(os.environ[size]), int(os.environ[rank]), local)
     return Launched()

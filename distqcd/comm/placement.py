@@ -10,7 +10,7 @@ import numpy as np
 from distqcd.comm.communicator import Communicator
 from distqcd.comm.launcher import launched
 from distqcd.comm.library import is_cuda_aware
-from distqcd.comm.window import window
+from distqcd.comm.window import Window
 from distqcd.errors import InputError, SetupError
 from distqcd.kernels.cpu import cpu
 from distqcd.kernels.device import Device
@@ -124,12 +124,14 @@ def place(comm: Communicator, device: str | None, transport: str | None) -> Plac
 
 def _try_shared_memory(comm: Communicator, device: Device, nodes: tuple[int, ...]) -> None:
     """Every rank writes a byte to each rank of its node, and must find theirs."""
+    if device in comm.sharing_devices:
+        return
     near = [rank for rank, node in enumerate(nodes) if node == nodes[comm.rank]]
-    shared = window(comm, device, "trial", comm.size, near)
+    shared = Window(comm, device, comm.size, near)
     for rank in near:
         device.copy(shared.payload(rank)[comm.rank : comm.rank + 1], np.ones(1, np.uint8))
-    device.synchronize()
-    comm.barrier()
+    shared.close(comm)
     with comm.agreed():
         if not device.to_host(shared.payload(comm.rank))[near].all():
             raise SetupError("the ranks of a node do not see each other's writes")
+    comm.sharing_devices.add(device)

@@ -11,7 +11,7 @@ from distqcd.kernels.arguments import address_of
 from distqcd.kernels.device import Device
 from distqcd.kernels.memory import Array
 
-EPOCHS = 512
+_EPOCHS = 128
 # Each flag has a cache line of its own.
 FLAG_BYTES = 128
 
@@ -36,13 +36,19 @@ class Window:
             }
         self._flags = own[: self._header].view(np.int64)
         # Counts the uses, by kernels on the device, so that they can be replayed in a graph.
-        self.epochs = device.zeros((EPOCHS,), np.int64)
+        self.epochs = device.zeros((_EPOCHS,), np.int64)
 
     def payload(self, rank: int) -> Array:
         return self._views[rank][self._header :]
 
     def flag(self, owner: int, sender: int) -> int:
         return address_of(self._views[owner]) + sender * FLAG_BYTES
+
+    def close(self, comm: Communicator) -> None:
+        """Peers must let go of this rank's memory before it is freed. Collective."""
+        self._device.synchronize()
+        self._views = {comm.rank: self._views[comm.rank]}
+        comm.barrier()
 
     def is_awaited(self) -> bool:
         """Whether a peer has gone on to an epoch that this rank has not reached."""

@@ -24,7 +24,6 @@ from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
-from distqcd.gauge.derived import Derived
 from distqcd.gauge.field import GaugeField
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Scalar, Tensor, settled
@@ -115,7 +114,12 @@ class DiracOperator(ABC):
         self.boundary = boundary_phases(boundary)
         self.savings = Savings(compress, skip_unit_links)
         self.daggered = False
-        self._kept = Derived(limit=1)
+        self._identity = object()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self) and not name.startswith("_"):
+            raise AttributeError(f"an operator's {name} is fixed: make a new operator")
+        super().__setattr__(name, value)
 
     @abstractmethod
     def hop(self, parity: int, precision: Precision, factor: float) -> Hop:
@@ -130,13 +134,14 @@ class DiracOperator(ABC):
     @property
     def dagger(self) -> Self:
         adjoint = copy.copy(self)
-        adjoint.daggered = not self.daggered
+        vars(adjoint)["daggered"] = not self.daggered
         return adjoint
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
-        """`build()`, reused while the key, the links and the parameters stay the same."""
-        parameters = [v for v in vars(self).values() if isinstance(v, int | float | tuple)]
-        return self._kept.get(self.links.version, (key, *parameters), build)
+        """`build()`, reused until the links change or other operators on them need the room."""
+        return self.links.workspaces.get(
+            self.links.version, (self._identity, self.daggered, key), build
+        )
 
     @property
     def quarks(self) -> DiracOperator:

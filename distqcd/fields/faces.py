@@ -86,7 +86,7 @@ class FaceBuffers:
         if not placement.all_direct:
             buffers = outgoing.data, incoming.data
             self.exchange = Exchange(placement, *buffers, tables.messages, placement.is_direct)
-            self.transports.append(self.exchange)
+            self.transports.insert(0, self.exchange)
         self.outgoing = Buffer(outgoing, upload(destinations), epochs)
         self.incoming = Buffer(incoming, upload(origins), epochs)
 
@@ -95,7 +95,7 @@ class FaceBuffers:
             transport.start()
 
     def finish(self) -> None:
-        for transport in reversed(self.transports):
+        for transport in self.transports:
             transport.finish()
 
 

@@ -192,5 +192,6 @@ class Lattice:
             active=active,
             poll=poll,
             lanes=self.layout.lanes,
+            vector_bytes=self.placement.vector_bytes,
         )
         return Step((launch,), () if launch.partials is None else (launch.partials,))

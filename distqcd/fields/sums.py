@@ -66,7 +66,9 @@ def bind_fold(
         return step + Step((device.bind_fold(function, step.partials, *arguments),))
     if placement.all_direct and len(step.partials[0]) <= MOST_SUMMED_COLUMNS:
         box = lattice.plan("mailbox", lambda: mailbox(placement))
-        fold = device.bind_fold(with_global_totals, step.partials, box, function, *arguments)
+        fold = device.bind_fold(
+            with_global_totals, step.partials, box, function, *arguments, poll=comm.progress
+        )
         return step + Step((fold,))
     totals = device.empty((*step.partials[0].shape[:2], 1), np.float64)
 

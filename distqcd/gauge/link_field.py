@@ -31,7 +31,7 @@ class LinkField:
         # Shared by all operators on this field.
         self.derived = Derived()
         # Those that depend on a parameter, which a scan would pile up.
-        self.variants = Derived(limit=2)
+        self.variants, self.workspaces = Derived(limit=2), Derived(limit=2)
         self._shells: dict[tuple[int, int], Shell] = {}
 
     @property

@@ -25,7 +25,7 @@ from distqcd.solvers.krylov import Bools, Goal, Krylov, Outcome
 # slice's residual must also be below this many tolerances times the solution on that slice.
 SLICE_FACTOR = 1e3
 _ROUNDING, _UNDERFLOW = 1e-13, 1e-140
-# Binding a solver takes milliseconds, so an operator keeps one whose vectors are this small.
+# Binding a solver takes milliseconds, so one is kept if its vectors are this small.
 _KEPT_BYTES = 1 << 26
 
 

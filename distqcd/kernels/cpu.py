@@ -123,14 +123,18 @@ class CPU(Device):
     def shareable(self, size: int) -> tuple[Array, object]:
         descriptor = os.memfd_create("distqcd")
         os.ftruncate(descriptor, size)
-        handle = f"/proc/{os.getpid()}/fd/{descriptor}"
+        handle = f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor)
         array = self.open_shared(handle, size)
         weakref.finalize(array, os.close, descriptor)
         return array, handle
 
     def open_shared(self, handle: Any, size: int) -> Array:
+        path, status = handle
         try:
-            return np.asarray(np.memmap(handle, np.uint8, "r+", shape=size))
+            # In another process namespace, the path may name some other file.
+            if not os.path.samestat(Path(path).stat(), status):
+                raise OSError("they do not see each other's processes")
+            return np.asarray(np.memmap(path, np.uint8, "r+", shape=size))
         except OSError as error:
             raise SetupError(f"ranks on one node cannot share memory: {error}") from None
 

@@ -73,6 +73,7 @@ class Device(ABC):
         arithmetic: npt.DTypeLike,
         *arguments: object,
         lanes: int = 1,
+        vector_bytes: int = 0,
         active: Array = None,
         poll: Call | None = None,
     ) -> Launch:
@@ -83,7 +84,7 @@ class Device(ABC):
         A CPU calls `poll` now and then while the kernel runs.
         """
         dtype = np.promote_types(arithmetic, np.float32)
-        width = min(lanes, max(1, self.vector_bytes // dtype.itemsize))
+        width = min(lanes, max(1, vector_bytes // dtype.itemsize))
         streams = (
             width > 1 and domain.plane > 0 and domain.rows * domain.items * lanes >= _STREAMED_SITES
         )
@@ -101,13 +102,17 @@ class Device(ABC):
         return self._launch(program, record, domain, outputs, arguments, active, poll)
 
     def bind_fold(
-        self, function: Callable[..., None], partials: Sequence[Array], *arguments: object
+        self,
+        function: Callable[..., None],
+        partials: Sequence[Array],
+        *arguments: object,
+        poll: Call | None = None,
     ) -> Launch:
         """Prepare `function` once per column, with `thread.totals` from up to four arrays."""
         columns, sums = partials[0].shape[:2]
         variant = Variant(function, np.dtype(np.float64), folds=sums)
         program, record = self._pack(variant, arguments)
-        return self._launch(program, record, Domain(1, 1, columns), partials, arguments)
+        return self._launch(program, record, Domain(1, 1, columns), partials, arguments, poll=poll)
 
     def _pack(self, variant: Variant, tree: tuple[object, ...]) -> tuple[Program, Record]:
         arguments = Arguments(tree, self.array_type)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import json
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import cupy
@@ -151,17 +152,18 @@ class GPU(Device):
 
     def shareable(self, size: int) -> tuple[Array, object]:
         # A handle names a whole allocation of whole pages, so this bypasses the pool.
-        memory = cupy.cuda.Memory(max(size, _PAGE_BYTES))
-        array = cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
-        array.fill(0)
         with _ipc_errors():
+            if runtime.memGetInfo()[0] < size + 2 * _PAGE_BYTES:
+                cupy.get_default_memory_pool().free_all_blocks()
+            memory = cupy.cuda.Memory(max(size, _PAGE_BYTES))
+            array = cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+            array.fill(0)
             return array, runtime.ipcGetMemHandle(memory.ptr)
 
     def open_shared(self, handle: Any, size: int) -> Array:
         with _ipc_errors():
-            memory = cupy.cuda.UnownedMemory(
-                runtime.ipcOpenMemHandle(handle), size, None, runtime.getDevice()
-            )
+            mapping = _Mapping(handle)
+        memory = cupy.cuda.UnownedMemory(mapping.address, size, mapping, runtime.getDevice())
         return cupy.ndarray((size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
     def free_bytes(self) -> int:
@@ -198,6 +200,14 @@ def _opaque(*records: Record) -> tuple[Record, ...]:
     return tuple(record.view(f"V{record.itemsize}") for record in records)
 
 
+class _Mapping:
+    """Another process's memory, open for as long as an array refers to it."""
+
+    def __init__(self, handle: bytes) -> None:
+        self.address = runtime.ipcOpenMemHandle(handle)
+        weakref.finalize(self, runtime.ipcCloseMemHandle, self.address).atexit = False
+
+
 @contextmanager
 def _ipc_errors() -> Iterator[None]:
     try:
@@ -222,7 +232,11 @@ def _milliseconds(call: Call, repeats: int) -> float:
     return float(cupy.cuda.get_elapsed_time(start, stop))
 
 
-@cache
+_opened: list[GPU] = []
+
+
 def gpu(local_rank: int) -> GPU:
-    """The GPU of a rank that sees either all of its node's GPUs or only its own."""
-    return GPU(local_rank % runtime.getDeviceCount())
+    """The GPU of a rank that sees all of its node's GPUs or only its own. It never changes."""
+    if not _opened:
+        _opened.append(GPU(local_rank % runtime.getDeviceCount()))
+    return _opened[0]

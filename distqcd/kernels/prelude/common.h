@@ -4,7 +4,7 @@ typedef unsigned long long uint64;
 #define DIVIDE(n, multiplier, shift) ((int)((uint64)(unsigned)(n) * (multiplier) >> (shift)))
 
 // Partial sums are [column][sum][slot]. A fold reads several such arrays, with `slots` each.
-// Columns for which `active` holds zero are skipped. A CPU calls `poll` before each row.
+// Columns for which `active` holds zero are skipped. A CPU calls `poll` between rows and in waits.
 enum { PARTS = 4 };
 typedef struct {
   double* partials[PARTS];

@@ -4,8 +4,10 @@
 #define UNROLLED _Pragma("GCC unroll 32")
 #define MATH(function) __builtin_##function
 #define FENCE() __atomic_thread_fence(__ATOMIC_SEQ_CST)
-#define PAUSE sched_yield
 int sched_yield(void);
+static void (*poll)(void);
+static unsigned pauses;
+#define PAUSE() (sched_yield(), poll && ++pauses % 1024 == 0 ? poll() : (void)0)
 #define reciprocal(x) (1 / (x))
 #define LOAD(type, address) (*(const type*)(address))
 #define LOAD_ONCE LOAD

@@ -1,5 +1,6 @@
 #if FOLD
 void run(const arguments* a, const domain* d) {
+  poll = d->poll;
   for (int column = 0; column < d->columns; column++) {
     double sums[SUMS] = {0};
     for (int k = 0; k < SUMS; k++)
@@ -14,10 +15,11 @@ void run(const arguments* a, const domain* d) {
 enum { RUN = LANES < 8 ? 128 : 16 };
 
 void run(const arguments* __restrict__ a, const domain* __restrict__ d) {
+  poll = d->poll;
   const int64 slots = (int64)d->rows * LANES;
   if (SUMS) __builtin_memset(d->partials[0], 0, sizeof(double) * d->columns * SUMS * slots);
   for (int row = 0; row < d->rows; row++) {
-    if (d->poll) d->poll();
+    if (poll && row) poll();
     for (int first = 0; first < d->items; first += RUN)
       for (int column = 0; column < d->columns; column++) {
         if (SKIPPED(*d, column)) continue;
