@@ -68,9 +68,11 @@ def test_three_deep_halos_with_phases(local, mask):
     ("kind", "one", "three"),
     [(dq.Staggered, 1, 0), (dq.Asqtad, 9 / 8, -1 / 24), (dq.HISQ, 9 / 8, -1 / 24)],
 )
-def test_free_dispersion(kind, one, three):
+def test_free_dispersion(kind, one, three, monkeypatch):
     lattice = extents(SOME_LANES, GRID)
     M = kind(dq.GaugeField.unit(lattice, grid=GRID), mass=0.3)
+    # These fat links are multiples of unitary ones, which eight reals cannot hold.
+    monkeypatch.setattr(M.lattice.device, "shrinks_links", True)
     p = (2 * np.pi * np.array([1, 0, 2, 1]) + [0, 0, 0, np.pi]) / lattice
     wave = np.exp(1j * np.tensordot(p[::-1], np.indices(lattice[::-1]), 1))[..., None] * [1, 2j, 3]
     level = 4 * (0.3**2 + ((one * np.sin(p) + three * np.sin(3 * p)) ** 2).sum())

@@ -104,11 +104,12 @@ def test_bad_parameters_are_refused(parameters, cause):
         dq.Wilson(random_field()[1], **parameters)
 
 
-def test_generated_links_are_unitary_enough_to_compress():
+def test_generated_links_are_unitary_enough_to_compress(monkeypatch):
     U = dq.GaugeField.random(extents((8, 8, 8, 8), GRID), seed=1)
+    monkeypatch.setattr(U.lattice.device, "shrinks_links", True)
     M = dq.Wilson(U, kappa=0.1)
     for sweep in range(2):
-        assert M.hop(0, Precision.DOUBLE, 1.0).links.form.rows == 2
+        assert M.hop(0, Precision.DOUBLE, 1.0).links.form.eight
         dq.heatbath(U, 6.0, seed=1, sweep=sweep)
 
 

@@ -101,6 +101,7 @@ def _count_inexact(site: Site, links: SiteArray) -> None:
         norm2([form.rebuilt(form.compressed(u))[-1] - u[-1] for u in (link, adjoint(link))])
         for form in forms
     ]
+    errors.append(norm2(settled(link @ adjoint(link) - np.eye(len(link)))))
     inner_time_link = site.column.equals(_TIME) & site.wraps(_TIME, 1).equals(0)
     errors.append(where(inner_time_link, norm2(link - np.eye(len(link))), 0))
     for precision in Precision:
@@ -108,7 +109,7 @@ def _count_inexact(site: Site, links: SiteArray) -> None:
 
 
 def _exactness(links: LinkField) -> dict[Precision, list[bool]]:
-    """Whether all links are in SU(N), are in U(N), and are in temporal gauge."""
+    """For all links: the last row follows, follows up to a factor; unitary; temporal gauge."""
     steps = [
         links.lattice.bind(_count_inexact, parity, 4, Precision.DOUBLE, half)
         for parity, half in enumerate(links.halves)
@@ -140,12 +141,12 @@ def hop_links(
     links: LinkField, parity: int, precision: Precision, savings: Savings, length: int = 1
 ) -> HopLinks:
     derived, colors = partial(links.derived.get, links.version), links.colors
-    special, unitary, temporal = derived("exactness", partial(_exactness, links))[precision]
+    special, scaled, unitary, temporal = derived("exactness", partial(_exactness, links))[precision]
     form = Form(colors, colors)
-    if savings.compress and (special or unitary):
+    if savings.compress and (special or scaled):
         eight = (
             colors == 3 and precision is not Precision.HALF and links.lattice.device.shrinks_links
         )
-        form = Form(colors, colors - 1, not special, eight)
+        form = Form(colors, colors - 1, not special, eight and unitary)
     halves = derived((form, precision, length), partial(_build, links, form, precision, length))
     return HopLinks(halves[parity], form, length, temporal and savings.skip_unit_links)
