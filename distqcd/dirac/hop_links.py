@@ -101,7 +101,7 @@ def _count_inexact(site: Site, links: SiteArray) -> None:
         norm2([form.rebuilt(form.compressed(u))[-1] - u[-1] for u in (link, adjoint(link))])
         for form in forms
     ]
-    errors.append(norm2(settled(link @ adjoint(link) - np.eye(len(link)))))
+    errors.append(norm2(settled(link @ adjoint(link) - np.eye(len(link)))) * (1 / len(link)))
     inner_time_link = site.column.equals(_TIME) & site.wraps(_TIME, 1).equals(0)
     errors.append(where(inner_time_link, norm2(link - np.eye(len(link))), 0))
     for precision in Precision:
