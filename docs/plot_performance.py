@@ -20,5 +20,6 @@ axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
 for ratio, style in ((1, "-"), (2, ":")):
     axes.axvline(ratio, color="black", linestyle=style, linewidth=0.8)
 axes.set(xlabel="QUDA's time / distqcd's time, on one H200", ylim=(len(rows) - 0.4, -0.6))
+axes.margins(x=0.08)
 axes.tick_params(axis="y", labelsize=8)
 figure.savefig(page.with_suffix(".png"), dpi=110)

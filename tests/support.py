@@ -17,7 +17,7 @@ RANKS = COMM.size
 GRIDS = list(
     dict.fromkeys(tuple(RANKS if mu == axis else 1 for mu in range(4)) for axis in range(4))
 )
-GRIDS += [(2, 2, 1, 1), (1, 1, 2, 2), (2, 1, 1, 2)] * (RANKS == 4)
+GRIDS += [(2, 2, 1, 1), (2, 1, 1, 2), (1, 1, 2, 2)] * (RANKS == 4)
 GRID = GRIDS[-1]
 # Three ranks fit no grid on the other codes' lattices, so there each works alone.
 FILE_COMM = MPI.COMM_SELF if RANKS == 3 else MPI.COMM_WORLD

@@ -28,6 +28,8 @@ from distqcd.kernels.program import Domain, Program
 
 # Only the FMAs that the tracer wrote are fused, so a site rounds alike with any number of lanes.
 _FLAGS = ["-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-w"]
+# These passes find nothing in traced code, and take a tenth of the time.
+_GCC_FLAGS = ["-fno-tree-pta", "-fno-tree-dse", "-fno-dse", "-fno-tree-fre", "-pipe"]
 _CACHE_LINE = 64
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -60,6 +62,8 @@ class CPU(Device):
         self._command = [*compiler, *_FLAGS, *shlex.split(os.environ.get("DISTQCD_CFLAGS", native))]
         # The predefined macros identify the compiler and the instruction set.
         self._macros = "\n".join(sorted(self._run_compiler(["-dM", "-E"], "").splitlines()))
+        if "__clang__" not in self._macros:
+            self._command += _GCC_FLAGS
         self.vector_bytes = (
             64 if "AVX512F" in self._macros else 32 if "AVX2" in self._macros else 16
         )
