@@ -58,12 +58,8 @@ def combine(
     for k, (weight, _) in enumerate(terms):
         weights[:, k] = weight
     arguments = out, lattice.device.upload(weights.view(np.float64)), tuple(a for _, a in terms)
-    bind_each(lattice, _combine, out, *arguments, active=flags(lattice, columns))()
-
-
-def flags(lattice: Lattice, columns: npt.NDArray[np.bool_] | None) -> Array:
-    """A choice of columns as the `active` of a kernel."""
-    return None if columns is None else lattice.device.upload(columns.astype(np.float64))
+    active = None if columns is None else lattice.device.upload(columns.astype(np.float64))
+    bind_each(lattice, _combine, out, *arguments, active=active)()
 
 
 def _copy(site: Site, out: SiteArray, source: SiteArray) -> None:

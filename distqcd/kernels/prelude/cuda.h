@@ -5,7 +5,6 @@
 #define FMA fma
 #define MATH(function) function
 #define FENCE __threadfence_system
-#define MARCH_SYNC
 #define PAUSE()
 #define LOAD(type, address) (*(const type*)(address))
 #define LOAD_ONCE(type, address) __ldcs((const type*)(address))

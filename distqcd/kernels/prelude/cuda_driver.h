@@ -68,7 +68,6 @@ extern "C" __global__ void run(const arguments a, const domain d, const tiling s
       if (threadIdx.x % (32 / GROUP) == 0 && k < SUMS)
         d.partials[0][(((int64)column * SUMS + k) * d.rows + row) * s.warps + warp] = sum;
     }
-    MARCH_SYNC;
   } while (MARCHES && ++row < min(first_row + s.march, d.rows));
 }
 #endif
