@@ -148,7 +148,7 @@ def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Re
     operator, placement = make(links), links.lattice.placement
     source = point_source(operator)
     source = source if columns is None else 1 * source[:columns]
-    solve(operator, source)
+    solve(operator, source, tolerance=1e-3)  # Builds the operator's fields and the kernels.
     figures: Result = {}
 
     def run() -> None:
@@ -159,7 +159,9 @@ def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Re
     once = elapsed(placement, run)
     figures["memory_gb"] = placement.device.held_bytes() / 1e9
     figures["seconds"] = median(elapsed(placement, run) for _ in range(5 if once < 0.1 else 1))
-    figures["fp32_iterations"] = solve(operator, source, precision="fp32").iterations.mean()
+    figures["fp32_iterations"] = figures["iterations"]
+    if operator.suits_bicgstab:  # The others start in fp32 anyway.
+        figures["fp32_iterations"] = solve(operator, source, precision="fp32").iterations.mean()
     return figures
 
 

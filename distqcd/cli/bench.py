@@ -40,6 +40,7 @@ def bench(
         for name, case in chosen.items():
             extents = lattice or case.lattice
             results[name] = {"lattice": extents, **case.measure(shared, extents)}
+            console.announce(f"{name}: {results[name]['seconds']:.4g} s")
             bar.update()
 
     device, ranks, bandwidth = (
