@@ -12,14 +12,21 @@ from distqcd.dirac.wilson import Clover, Wilson
 from distqcd.errors import ConvergenceError, DistqcdError, InputError, SetupError
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.quark_field import QuarkField
+from distqcd.gauge.action import GaugeAction
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.heatbath import heatbath, overrelax
+from distqcd.gauge.polyakov import polyakov_loop
+from distqcd.gauge.stout import Stout
 from distqcd.gauge.temporal import temporal_gauge
+from distqcd.hmc.chain import Chain
+from distqcd.hmc.quarks import Quarks
+from distqcd.hmc.sampler import HMC
 from distqcd.inversion.batches import Solution
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.solve import solve, solve_each
 from distqcd.io.reading import load
 from distqcd.io.writing import save
+from distqcd.measure.condensates import condensates
 from distqcd.measure.effective_mass import effective_mass, plateau_mass
 from distqcd.measure.mesons import MESONS, meson, mesons
 from distqcd.measure.sources import gaussian_source, point_source
@@ -30,24 +37,30 @@ __all__ = [
     "GAMMA",
     "GAMMA5",
     "HISQ",
+    "HMC",
     "MESONS",
     "Asqtad",
+    "Chain",
     "Clover",
     "ConvergenceError",
     "DistqcdError",
     "EvenOdd",
+    "GaugeAction",
     "GaugeField",
     "Gorkov",
     "InputError",
     "Lattice",
     "Normal",
     "QuarkField",
+    "Quarks",
     "SetupError",
     "Solution",
     "Staggered",
+    "Stout",
     "TwistedDoublet",
     "TwistedMass",
     "Wilson",
+    "condensates",
     "effective_mass",
     "gaussian_source",
     "heatbath",
@@ -57,6 +70,7 @@ __all__ = [
     "overrelax",
     "plateau_mass",
     "point_source",
+    "polyakov_loop",
     "print",
     "save",
     "solve",

@@ -9,6 +9,10 @@ class InputError(DistqcdError, ValueError):
     """A file or a parameter is unusable."""
 
 
+class NewerFormatError(InputError):
+    """A file was written by a later release."""
+
+
 class SetupError(DistqcdError, RuntimeError):
     """The machine lacks something: a compiler, a GPU, a matching MPI or memory."""
 

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from distqcd.comm.communicator import abort, communicator
@@ -70,6 +71,17 @@ def data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(NO_REFERENCE_DATA)
     return folder
+
+
+@pytest.fixture(scope="session")
+def arrays(data):
+    """Those of operators/NAME.npz."""
+
+    def load(name):
+        with np.load(data / "operators" / f"{name}.npz") as file:
+            return dict(file)
+
+    return load
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ GAMMA = np.array(
         [[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, 1, 0, 0]],
     ]
 )
+PAULI = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 GAMMA5 = np.diag([1, 1, -1, -1])
 ANTIPERIODIC = (1, 1, 1, -1)
 
@@ -229,3 +230,35 @@ def reunitarised(links):
     second = links[..., 1, :] - first * (first.conj() * links[..., 1, :]).sum(-1, keepdims=True)
     second /= np.linalg.norm(second, axis=-1, keepdims=True)
     return np.stack([first, second, np.cross(first, second).conj()], axis=-2)
+
+
+def traceless_anti_hermitian(matrices):
+    part, size = (matrices - dagger(matrices)) / 2, matrices.shape[-1]
+    return part - np.einsum("...aa,bc->...bc", part, np.eye(size) / size)
+
+
+def exponential(anti_hermitian):
+    values, vectors = np.linalg.eigh(-1j * anti_hermitian)
+    return vectors * np.exp(1j * values)[..., None, :] @ dagger(vectors)
+
+
+def stout(links, rho, steps=1, directions=range(4)):
+    for _ in range(steps):
+        loops = np.zeros_like(links)
+        for (mu, nu), s in itertools.product(itertools.permutations(directions, 2), (1, -1)):
+            loops[:, :, :, :, mu] += path(links, [(nu, s), (mu, 1), (nu, -s), (mu, -1)])
+        links = exponential(traceless_anti_hermitian(rho * loops)) @ links
+    return links
+
+
+def gauge_action(links, beta, c0, c1=0, c2=0):
+    loops = [(c0, [(m, 1), (n, 1)]) for m, n in itertools.combinations(range(4), 2)]
+    loops += [(c1, [(m, 1), (m, 1), (n, 1)]) for m, n in itertools.permutations(range(4), 2)]
+    for (m, n, r), s, t in itertools.product(itertools.combinations(range(4), 3), (1, -1), (1, -1)):
+        loops.append((c2, [(m, 1), (n, s), (r, t)]))
+    traces = [
+        (weight, np.einsum("...aa", path(links, out + [(mu, -sign) for mu, sign in out])).real)
+        for weight, out in loops
+        if weight
+    ]
+    return beta * sum(weight * (1 - trace / links.shape[-1]).sum() for weight, trace in traces)

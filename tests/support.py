@@ -88,3 +88,17 @@ def assert_refused(result, *causes):
     assert "Traceback" not in result.stderr
     for cause in causes:
         assert cause in result.stderr
+
+
+def random_direction(links):
+    return reference.traceless_anti_hermitian(
+        reference.gaussian(links.shape, np.random.default_rng(3))
+    )
+
+
+def slope(action, links, direction, step=2e-4):
+    """The derivative of action(exp(s * direction) links), by differences of fourth order."""
+    a, b, c, d = (
+        action(reference.exponential(k * step * direction) @ links) for k in (-2, -1, 1, 2)
+    )
+    return (8 * (c - b) - (d - a)) / (12 * step)

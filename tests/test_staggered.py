@@ -31,9 +31,8 @@ pytestmark = pytest.mark.mpi
 
 
 @pytest.mark.parametrize("grid", GRIDS, ids=name)
-def test_equals_quda(data, grid):
-    with np.load(data / "operators/quda_staggered.npz") as file:
-        quda = dict(file)
+def test_equals_quda(arrays, grid):
+    quda = arrays("quda_staggered")
     U, boundary = dq.GaugeField.from_numpy(tiled(quda["U"], grid), grid=grid), tiled_boundary(grid)
     M = dq.Asqtad(U, mass=0, u0=0.86, boundary=boundary)
     v = M.field(tiled(quda["v"][..., 0, :], grid, -1))

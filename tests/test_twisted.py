@@ -19,9 +19,8 @@ pytestmark = pytest.mark.mpi
 
 
 @pytest.mark.parametrize("grid", GRIDS, ids=name)
-def test_equals_quda(data, grid):
-    with np.load(data / "operators/quda_wilson.npz") as file:
-        quda = dict(file)
+def test_equals_quda(arrays, grid):
+    quda = arrays("quda_wilson")
     U = dq.GaugeField.from_numpy(tiled(quda["U"], grid), grid=grid)
     common = {"kappa": 0.135, "mu": 0.21, "boundary": tiled_boundary(grid)}
     D, DC = (dq.TwistedDoublet(U, epsilon=0.13, csw=csw, **common) for csw in (0, 1.3))

@@ -12,11 +12,9 @@ BASIS = reference.GAMMA[0] @ reference.GAMMA[2]
 
 
 @pytest.fixture
-def su2hmc(data):
-    with np.load(data / "operators/su2hmc_operators.npz") as file:
-        arrays = dict(file)
+def su2hmc(data, arrays):
     U = dq.load(data / "operators/config.b190k1680mu0500j200s04t04.000250", comm=FILE_COMM)
-    return {**arrays, "U": U}
+    return {**arrays("su2hmc_operators"), "U": U}
 
 
 def gorkov(su2hmc, grid, clover):
@@ -82,3 +80,19 @@ def test_all_forms_have_the_same_determinant(csw):
 def test_three_colours_are_refused():
     with pytest.raises(dq.InputError, match="gorkov needs two colours"):
         dq.Gorkov(random_field()[1], kappa=0.1, chemical_potential=0, diquark=0)
+
+
+@pytest.mark.parametrize("clover", [False, True])
+def test_forces_equal_su2hmc(su2hmc, clover):
+    K, psi = gorkov(su2hmc, GRIDS[-1], clover)
+    gauge, M = dq.GaugeAction(beta=float(su2hmc["beta"])), K.upper_block.operator
+    X = M.field(psi[..., 0, :, :])
+    pure = gauge.gradient(K.links).to_numpy()
+    both = pure + M.gradient(M @ X, X, -2).to_numpy()
+    for key, G in (("force_gauge", pure), ("force_clover" if clover else "force", both)):
+        components = np.einsum("aij,...ji->...a", 1j * reference.PAULI, G)
+        assert distance(components, tiled(su2hmc[key], GRIDS[-1])) < 1e-6
+    action, *_, polyakov = su2hmc["bosonic"]
+    U = su2hmc["U"]
+    assert gauge.value(U) - 6 * 256 * gauge.beta == pytest.approx(action, rel=1e-6)
+    assert dq.polyakov_loop(U) == pytest.approx(polyakov, abs=1e-6)

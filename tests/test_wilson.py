@@ -24,9 +24,8 @@ pytestmark = pytest.mark.mpi
 
 
 @pytest.mark.parametrize("grid", GRIDS, ids=name)
-def test_equals_quda(data, grid):
-    with np.load(data / "operators/quda_wilson.npz") as file:
-        quda = dict(file)
+def test_equals_quda(arrays, grid):
+    quda = arrays("quda_wilson")
     U = dq.GaugeField.from_numpy(tiled(quda["U"], grid), grid=grid)
     W = dq.Wilson(U, kappa=0.135, boundary=tiled_boundary(grid))
     C = dq.Clover(U, kappa=0.135, csw=1.3, boundary=tiled_boundary(grid))

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from distqcd.cli.options import Command, choice
+from distqcd.dirac.boundary import boundary_phases
 from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.staggered import HISQ, Asqtad, Staggered
 from distqcd.dirac.twisted import TwistedDoublet, TwistedMass
 from distqcd.dirac.wilson import Clover, Wilson
 from distqcd.errors import InputError
+from distqcd.gauge.stout import Stout
 
 ACTIONS: dict[str, type[DiracOperator]] = {
-    "wilson": Wilson,
-    "clover": Clover,
-    "twisted-mass": TwistedMass,
-    "twisted-doublet": TwistedDoublet,
-    "staggered": Staggered,
-    "asqtad": Asqtad,
-    "hisq": HISQ,
-    "gorkov": Gorkov,
+    kind.action: kind
+    for kind in (Wilson, Clover, TwistedMass, TwistedDoublet, Staggered, Asqtad, HISQ, Gorkov)
 }
 _PARAMETERS = {
     "kappa": "The hopping parameter.",
@@ -50,8 +48,29 @@ def _numbers(
     return [click.FLOAT(word, option) for word in words]
 
 
+def operator_maker(action: str, options: dict[str, Any]) -> Callable[..., DiracOperator]:
+    """It takes the links and one of `parameter_sets`."""
+    rho, steps = options["stout_rho"], options["stout_steps"]
+    if rho is None and steps is not None:
+        raise InputError("--stout-steps needs --stout-rho")
+    smearing = None if rho is None else Stout(rho, steps or 1)
+    return partial(
+        ACTIONS[action], boundary=boundary_phases(options["boundary"]), smearing=smearing
+    )
+
+
 def action_options(command: Command) -> Command:
-    """Add --action, and each parameter as a list of numbers."""
+    """Add --action, each parameter as a list of numbers, the boundary and the smearing."""
+    for shared in (
+        click.option("--stout-steps", type=click.IntRange(1), help="[default: 1]"),
+        click.option("--stout-rho", type=float, help="Smear the links under the quarks."),
+        click.option(
+            "--boundary",
+            default="antiperiodic",
+            help="antiperiodic (in time), periodic, or four phases: 1,1,0.6+0.8j,-1.",
+        ),
+    ):
+        command = shared(command)
     for name, text in reversed(_PARAMETERS.items()):
         option = click.option(
             _flag(name), multiple=True, callback=_numbers, metavar="X[,X...]", help=text

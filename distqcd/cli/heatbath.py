@@ -9,12 +9,13 @@ from typing import Any
 import click
 
 from distqcd.cli.options import PATH, choice, common_options
-from distqcd.cli.output import print_json, print_table, require_writable
+from distqcd.cli.output import print_json, print_table
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.errors import InputError
 from distqcd.gauge import heatbath as algorithm
 from distqcd.gauge.field import GaugeField
+from distqcd.io.atomic import require_writable
 from distqcd.io.writing import save
 
 _ROWS_SHOWN = 20

@@ -9,6 +9,7 @@ import click
 
 from distqcd.cli.bench import bench
 from distqcd.cli.heatbath import heatbath
+from distqcd.cli.hmc import hmc
 from distqcd.cli.info import info
 from distqcd.cli.spectrum import spectrum
 from distqcd.comm.communicator import communicator
@@ -18,7 +19,7 @@ from distqcd.errors import DistqcdError
 
 
 @click.group(
-    commands=[info, heatbath, spectrum, bench],
+    commands=[info, heatbath, hmc, spectrum, bench],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="distqcd")

@@ -1,9 +1,7 @@
-"""Options that commands share, and job files, whose keys are a command's options."""
+"""Options that commands share."""
 
 from __future__ import annotations
 
-import difflib
-import tomllib
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -11,8 +9,8 @@ from typing import Any
 
 import click
 
+from distqcd.cli.job_file import as_defaults, read_job
 from distqcd.comm.placement import DEVICES, TRANSPORTS
-from distqcd.errors import InputError
 
 Command = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
@@ -27,34 +25,10 @@ def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
-def _as_typed(value: object, parameter: click.Parameter) -> object:
-    """A job file's value as it would stand on the command line, so that both are checked alike."""
-    words = [str(each) for each in (value if isinstance(value, list) else [value])]
-    return words if parameter.multiple or parameter.nargs == -1 else ",".join(words)
-
-
-def _read_job(context: click.Context, own: click.Parameter, path: Path | None) -> None:
-    if path is None:
-        return
-    try:
-        job = tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the job file {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"the job file {path} is not TOML in UTF-8: {error}") from None
-    known = {p.opts[0].lstrip("-"): p for p in context.command.params if p is not own}
-    defaults: dict[str, object] = {}
-    for key, value in job.items():
-        parameter = known.get(key.lower().replace("_", "-"))
-        if parameter is None:
-            (nearest,) = difflib.get_close_matches(key, known, 1, 0)
-            raise InputError(
-                f"the job file {path} has the unknown key {key!r}; the nearest is {nearest}"
-            )
-        if parameter.name in defaults or isinstance(value, dict):
-            raise InputError(f"the job file {path} must give {key!r} exactly one value")
-        defaults[str(parameter.name)] = _as_typed(value, parameter)
-    context.default_map = defaults
+def _read_job(context: click.Context, _own: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        job = read_job(path, context.command)
+        context.default_map = as_defaults(job, context.command, f"the job file {path}")
 
 
 _PLACEMENT_OPTIONS = {

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from distqcd.cli.actions import describe
-from distqcd.cli.output import require_writable
 from distqcd.cli.spectrum_report import Spectrum
 from distqcd.errors import InputError
-from distqcd.io.writing import writing
+from distqcd.hmc.history import Row
+from distqcd.hmc.summary import column
+from distqcd.io.atomic import replacing, require_writable
 from distqcd.measure.effective_mass import plateau
 
 _SUFFIXES = (".png", ".pdf", ".svg")
+_HISTORIES = "plaquette", "dH", "polyakov", "pbp", "qq", "density"
 
 
 def require_plot_path(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"the plot {path} must end in {' or '.join(_SUFFIXES)}")
     require_writable(path)
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=130)
 
 
 def plot_effective_masses(path: Path, action: str, spectra: list[Spectrum]) -> None:
@@ -44,5 +52,18 @@ def plot_effective_masses(path: Path, action: str, spectra: list[Spectrum]) -> N
             xlabel="t / a", ylabel="effective mass in lattice units", title=title, ylim=(0, None)
         )
         axes.legend()
-    with writing(path):
-        figure.savefig(path, dpi=130)
+    save_figure(figure, path)
+
+
+def plot_history(path: Path, rows: list[Row]) -> None:
+    from matplotlib.figure import Figure
+
+    names = [name for name in _HISTORIES if name in rows[0]]
+    figure = Figure(figsize=(8, 0.5 + 1.5 * len(names)), layout="constrained")
+    thermalizing = [int(row["trajectory"]) for row in rows if row["thermalizing"] == "1"]
+    for axes, name in zip(figure.subplots(len(names), sharex=True), names, strict=True):
+        axes.plot(*column(rows, name), linewidth=0.8, marker="." * (len(rows) < 100))
+        axes.axvspan(0, max(thermalizing, default=0), color="0.9")
+        axes.set(ylabel=name, yscale="symlog" if name == "dH" else "linear")
+    axes.set(xlabel="trajectory (thermalisation is shaded)", xlim=(0, None))
+    save_figure(figure, path)

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from distqcd.cli.actions import ACTIONS, Parameters, action_options, describe, parameter_sets
+from distqcd.cli.actions import Parameters, action_options, describe, operator_maker, parameter_sets
 from distqcd.cli.options import PATH, choice, common_options, lattice_option
 from distqcd.cli.output import print_json
 from distqcd.cli.plots import plot_effective_masses, require_plot_path
@@ -17,7 +17,6 @@ from distqcd.cli.spectrum_report import Configuration, Spectrum
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.grid import show
-from distqcd.dirac.boundary import boundary_phases
 from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.operator import DiracOperator
 from distqcd.errors import ConvergenceError, DistqcdError, InputError
@@ -105,11 +104,6 @@ def _measure_files(
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=PATH)
 @action_options
-@click.option(
-    "--boundary",
-    default="antiperiodic",
-    help="antiperiodic (in time), periodic, or four phases: 1,1,0.6+0.8j,-1.",
-)
 @click.option("--tolerance", type=float, default=TOLERANCE, help="For the true relative residual.")
 @click.option("--solver", type=choice(*METHODS), default="auto")
 @click.option(
@@ -133,7 +127,6 @@ def _measure_files(
 def spectrum(
     files: tuple[Path, ...],
     action: str,
-    boundary: str,
     noise: int | None,
     seed: int | None,
     plot: Path | None,
@@ -157,7 +150,7 @@ def spectrum(
         max_iterations=options["max_iterations"],
     )
     Strategy(False, 0, **settings)  # Refuse bad settings before any file is read.
-    make = partial(ACTIONS[action], boundary=boundary_phases(boundary))
+    make = operator_maker(action, options)
     if plot is not None:
         comm.on_root(lambda: require_plot_path(plot))
 
@@ -173,7 +166,7 @@ def spectrum(
         print_json(
             {
                 "action": action,
-                "boundary": boundary,
+                "boundary": options["boundary"],
                 "tolerance": settings["tolerance"],
                 "configurations": done,
                 "averages": [each.summary() for each in spectra],

@@ -5,12 +5,17 @@ from __future__ import annotations
 import builtins
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, NoReturn
 
 from tqdm import tqdm
 
 from distqcd.comm.library import mpi
+
+_hidden = ContextVar("hidden", default=False)
 
 
 def is_root() -> bool:
@@ -39,6 +44,16 @@ class _WholeLines(io.StringIO):
         return len(text)
 
 
+@contextmanager
+def without_progress() -> Iterator[None]:
+    """Hide the bars of work that is a small part of something longer."""
+    token = _hidden.set(True)
+    try:
+        yield
+    finally:
+        _hidden.reset(token)
+
+
 def progress(
     total: float, description: str, *, hidden: bool = False, **options: Any
 ) -> tqdm[NoReturn]:
@@ -46,4 +61,5 @@ def progress(
     if not sys.stderr.isatty():
         options |= {"file": _WholeLines(), "position": 0, "delay": 5, "mininterval": 5}
     options = {"delay": 2, "mininterval": 0.5, "leave": False, **options}
-    return tqdm(total=total, desc=description, disable=hidden or not is_root(), **options)
+    disable = hidden or _hidden.get() or not is_root()
+    return tqdm(total=total, desc=description, disable=disable, **options)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distqcd.dirac.gamma import GAMMA
+from distqcd.dirac.pairs import NearbyPairs
 from distqcd.dirac.site_matrix import ChiralBlocks, packed, unpacked
 from distqcd.errors import InputError
 from distqcd.fields.blas import bind_each, converted
@@ -18,20 +19,67 @@ from distqcd.fields.precision import Precision
 from distqcd.fields.site import Site
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.sums import total
+from distqcd.gauge.algebra import coefficients
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.field_strength import field_strength
+from distqcd.gauge.group import adjoint
+from distqcd.gauge.link_field import Sum
 from distqcd.gauge.paths import PLANES
 from distqcd.kernels.numbers import Real, Tensor, settled, where
 
 SINGULAR_BELOW = 1e-13
 
 
+# g_m g_n as [chirality][plane].
+_SIGMAS = [
+    [(GAMMA[mu] @ GAMMA[nu])[spins, spins].astype(object) for mu, nu in PLANES]
+    for spins in (slice(0, 2), slice(2, 4))
+]
+
+
 def _blocks(site: Site, out: SiteArray, strength: SiteArray, coefficient: Real) -> None:
     planes = [site.load(strength, column=plane) for plane in range(len(PLANES))]
-    for chirality, spins in enumerate((slice(0, 2), slice(2, 4))):
-        sigmas = [(GAMMA[mu] @ GAMMA[nu])[spins, spins].astype(object) for mu, nu in PLANES]
+    for chirality, sigmas in enumerate(_SIGMAS):
         term = sum(np.kron(sigma, f) for sigma, f in zip(sigmas, planes, strict=True))
         site.store(out, packed(np.eye(2 * len(planes[0])) - term * coefficient), part=chirality)
+
+
+def _spin_traces(blocks: list[Tensor], scale: Real) -> Tensor:
+    """The coefficients [plane, a] of scale * tr_spin(g_m g_n L), from L's packed blocks."""
+    colors = round(len(blocks[0]) ** 0.5) // 2
+    by_spin = [unpacked(block).reshape(2, colors, 2, colors) for block in blocks]
+    traces: list[Any] = [
+        sum(
+            np.tensordot(sigmas[plane].T, each, ((0, 1), (0, 2)))
+            for sigmas, each in zip(_SIGMAS, by_spin, strict=True)
+        )
+        for plane in range(len(PLANES))
+    ]
+    scaled: Tensor = np.array([coefficients(each, with_trace=True) for each in traces]) * scale
+    return scaled
+
+
+def add_blocks_to_planes(site: Site, planes: SiteArray, blocks: SiteArray, scale: Real) -> None:
+    """The pullback of `_blocks`, for tr(A L) with L = `blocks`."""
+    for plane, values in enumerate(_spin_traces(list(site.load(blocks)), scale)):
+        site.store(planes, site.load(planes, column=plane) + values, column=plane)
+
+
+def add_pairs_to_planes(site: Site, planes: Sum, pairs: NearbyPairs, scale: Real) -> None:
+    """The same with L = X Y^+."""
+    size = 2 * pairs.colors
+
+    def outer_product(chirality: int, left: Tensor, right: Tensor) -> Tensor:
+        y, x = (each.reshape(-1, 2, size)[:, chirality] for each in (left, right))
+        product = x.T @ y.conj()
+        return packed(product + adjoint(product))
+
+    blocks = [
+        pairs.summed(site, np.zeros(size**2), partial(outer_product, chirality))
+        for chirality in range(2)
+    ]
+    for plane, values in enumerate(_spin_traces(blocks, scale * 0.5)):
+        planes.add(site, values, plane)
 
 
 def hermitian_inverse(matrix: Tensor) -> tuple[Tensor, list[Real]]:

@@ -9,7 +9,7 @@ from distqcd.dirac.site_matrix import SiteMatrix, identity
 from distqcd.errors import InputError
 from distqcd.fields.layout import ODD, ParityLike, parity_named
 from distqcd.fields.linear import Scratch, Sink, Store
-from distqcd.fields.precision import PrecisionLike
+from distqcd.fields.precision import Precision, PrecisionLike
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
@@ -76,6 +76,14 @@ class EvenOdd:
             plus=plus,
             active=active,
         )
+
+    def extend(self, field: QuarkField) -> QuarkField:
+        """Set the other parity, in place, so that (T - kappa H) @ field vanishes there."""
+        operator, there = self.operator, 1 - self.parity
+        inverse = operator.site_matrix(there, Precision.DOUBLE, inverse=True)
+        source, sink = field.halves[self.parity], Store(field.halves[there])
+        operator.bind_hop(there, source, sink, factor=operator.kappa, then=inverse)()
+        return field
 
     def apply(self, field: QuarkField, precision: PrecisionLike = "fp64") -> QuarkField:
         # A copy with its own scratch vectors, which are freed on return.

@@ -25,6 +25,7 @@ class Gorkov(WilsonType):
     `csw` is the standard coefficient, 1 at tree level. su2hmc's input of that name is twice it.
     """
 
+    action = "gorkov"
     blocks = (2,)
 
     def __init__(
@@ -67,15 +68,12 @@ class Gorkov(WilsonType):
     @property
     def upper_block(self) -> Normal:
         """M(mu)^+ M(mu) + J^2, which has the determinant of K. It has no even-odd form."""
-        compress, skip = self.savings
         upper = Clover(
-            self.links,
+            self.gauge_field,
             kappa=self.kappa,
             csw=self.csw,
             chemical_potential=self.chemical_potential,
-            boundary=self.boundary,
-            compress=compress,
-            skip_unit_links=skip,
+            **self.options,
         )
         upper._derived = self._derived
         return Normal(

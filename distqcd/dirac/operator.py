@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Protocol, Self, TypedDict, TypeVar
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, Protocol, Self, TypedDict, TypeVar
 
 import numpy.typing as npt
 
 from distqcd.dirac.boundary import BoundaryLike, boundary_phases
 from distqcd.dirac.hop_links import Savings
+from distqcd.dirac.pairs import Pairs
 from distqcd.dirac.site_matrix import SiteMatrix, identity
 from distqcd.errors import InputError
 from distqcd.fields.blas import converted, copy_parity
@@ -24,7 +27,11 @@ from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
+from distqcd.gauge.algebra import AlgebraField
+from distqcd.gauge.derived import Derived
 from distqcd.gauge.field import GaugeField
+from distqcd.gauge.pullback import Gradient
+from distqcd.gauge.stout import Stout
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Scalar, Tensor, settled
 from distqcd.kernels.packed import widened
@@ -81,6 +88,7 @@ class Options(TypedDict, total=False):
     boundary: BoundaryLike
     compress: bool
     skip_unit_links: bool
+    smearing: Stout | None
 
 
 class DiracOperator(ABC):
@@ -90,6 +98,7 @@ class DiracOperator(ABC):
     only where that is exact to the working precision.
     """
 
+    action: str
     record: Record
     kappa: float
     normalisation = 1.0
@@ -104,17 +113,20 @@ class DiracOperator(ABC):
         boundary: BoundaryLike = "antiperiodic",
         compress: bool = True,
         skip_unit_links: bool = True,
+        smearing: Stout | None = None,
         **foreign: object,
     ) -> None:
         if foreign:
             raise InputError(f"{next(iter(foreign))} is no parameter of {type(self).__name__}")
         if not isinstance(links, GaugeField):
             raise InputError(f"an operator takes a GaugeField, not {type(links).__name__}")
-        self.links, self.lattice = links, links.lattice
+        if not isinstance(smearing, Stout | None):
+            raise InputError(f"smearing must be a Stout, not {smearing!r}")
+        self.gauge_field, self.lattice, self.smearing = links, links.lattice, smearing
         self.boundary = boundary_phases(boundary)
         self.savings = Savings(compress, skip_unit_links)
         self.daggered = False
-        self._identity = object()
+        self._identity, self._own = object(), Derived(limit=2)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self) and not name.startswith("_"):
@@ -131,6 +143,54 @@ class DiracOperator(ABC):
     ) -> SiteMatrix:
         """T or its inverse."""
 
+    @abstractmethod
+    def add_pairs(self, gradient: Gradient, pairs: Pairs) -> None:
+        """Add the gradient of the sum of weight * Re Y^+ M X, for M without its dagger."""
+
+    def _variant(self, links: GaugeField, key: Hashable, build: Callable[[], T]) -> T:
+        """Held by this operator, and shared with others for as long as `links` has room."""
+        return self._own.get(
+            links.version, key, partial(links.variants.get, links.version, key, build)
+        )
+
+    def _smeared_levels(self, smearing: Stout) -> list[GaugeField]:
+        return self._variant(self.gauge_field, smearing, partial(smearing.levels, self.gauge_field))
+
+    @property
+    def links(self) -> GaugeField:
+        """The gauge field after any smearing."""
+        return self._smeared_levels(self.smearing)[-1] if self.smearing else self.gauge_field
+
+    def _gradient_in_links(self, gradient: Gradient) -> AlgebraField:
+        """Where to add a gradient with respect to `links`."""
+        thin, smearing = self.gauge_field, self.smearing
+        if not smearing:
+            return gradient.total
+        levels = [thin, *self._smeared_levels(smearing)[:-1]]
+        pull = partial(smearing.pull_back, levels, into=gradient.total)
+        stage: AlgebraField = gradient.stage(smearing, lambda: AlgebraField.zeros(thin), pull)
+        return stage
+
+    def add_gradient(
+        self, gradient: Gradient, left: QuarkField, right: QuarkField, weights: npt.ArrayLike = 1
+    ) -> None:
+        self.require_field(left)
+        left.require_like(right)
+        self.add_pairs(
+            gradient, Pairs(*((right, left) if self.daggered else (left, right)), weights)
+        )
+
+    def gradient(
+        self, left: QuarkField, right: QuarkField, weights: npt.ArrayLike = 1
+    ) -> AlgebraField:
+        """G[Re left^+ M right], summed over a batch's columns with their real `weights`.
+
+        dS = sum tr(X G) when each link U of the unsmeared field becomes (1 + X) U. Collective.
+        """
+        gradient = Gradient(AlgebraField.zeros(self.gauge_field))
+        self.add_gradient(gradient, left, right, weights)
+        return gradient.finish()
+
     @property
     def dagger(self) -> Self:
         adjoint = copy.copy(self)
@@ -139,14 +199,31 @@ class DiracOperator(ABC):
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, reused until the links change or other operators on them need the room."""
-        return self.links.workspaces.get(
-            self.links.version, (self._identity, self.daggered, key), build
-        )
+        links = self.gauge_field
+        return links.workspaces.get(links.version, (self._identity, self.daggered, key), build)
 
     @property
     def quarks(self) -> DiracOperator:
         """The operator behind any of its forms."""
         return self
+
+    def description(self) -> dict[str, Any]:
+        """All that fixes the matrix on given links, as JSON can hold it."""
+        names = [name for name in inspect.signature(type(self)).parameters if name in vars(self)]
+        return {
+            "action": self.action,
+            **{name: vars(self)[name] for name in names},
+            "normalisation": self.normalisation,
+            "boundary": [[phase.real, phase.imag] for phase in self.boundary],
+            "stout": self.smearing and asdict(self.smearing),
+        }
+
+    @property
+    def options(self) -> Options:
+        compress, skip = self.savings
+        return Options(
+            boundary=self.boundary, compress=compress, skip_unit_links=skip, smearing=self.smearing
+        )
 
     @property
     def hermitian(self) -> HermitianForm:
@@ -235,6 +312,12 @@ class DiracOperator(ABC):
 
     __matmul__ = apply
 
+    def apply_locally(self, matrix: SiteMatrix, field: QuarkField) -> QuarkField:
+        def bind(parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
+            return self.bind_local(parity, sink, Local(halves[parity], matrix))
+
+        return self.evaluate(field, "fp64", bind)
+
     def apply_site_matrix(
         self, field: QuarkField, precision: PrecisionLike = "fp64", *, inverse: bool = False
     ) -> QuarkField:
@@ -286,11 +369,7 @@ class HermitianForm:
 
     def conjugated(self, field: QuarkField) -> QuarkField:
         """C @ field"""
-
-        def bind(parity: int, halves: tuple[SiteArray, ...], sink: Sink) -> Step:
-            return self.operator.bind_local(parity, sink, Local(halves[parity], self._conjugation))
-
-        return self.operator.evaluate(field, "fp64", bind)
+        return self.operator.apply_locally(self._conjugation, field)
 
 
 def quarks_of(form: object) -> DiracOperator:

@@ -14,6 +14,8 @@ from distqcd.parameters import real_number
 class TwistedMass(WilsonType):
     """One flavour: M = A + 2 i kappa mu g5 - kappa H."""
 
+    action = "twisted-mass"
+
     def __init__(
         self,
         links: GaugeField,
@@ -34,6 +36,7 @@ class TwistedMass(WilsonType):
 class TwistedDoublet(TwistedMass):
     """Two flavours: M = A + 2 kappa (i mu g5 tau3 - epsilon tau1) - kappa H."""
 
+    action = "twisted-doublet"
     blocks = (2,)
 
     def __init__(

@@ -13,6 +13,7 @@ from distqcd.gauge.field import GaugeField
 class Clover(WilsonType):
     """M = A - kappa H, with the clover term A = 1 - kappa csw sum_{m<n} g_m g_n F_mn."""
 
+    action = "clover"
     suits_bicgstab = True
 
     def __init__(
@@ -32,6 +33,7 @@ class Clover(WilsonType):
 class Wilson(WilsonType):
     """M = 1 - kappa H."""
 
+    action = "wilson"
     suits_bicgstab = True
 
     def __init__(

@@ -10,12 +10,18 @@ import numpy as np
 import numpy.typing as npt
 
 from distqcd.dirac.boundary import crossing_weights
-from distqcd.dirac.clover_term import SINGULAR_BELOW, CloverTerm
+from distqcd.dirac.clover_term import (
+    SINGULAR_BELOW,
+    CloverTerm,
+    add_blocks_to_planes,
+    add_pairs_to_planes,
+)
 from distqcd.dirac.hop_links import hop_links
 from distqcd.dirac.mixing import Mixed, Mixing, minus_square
 from distqcd.dirac.operator import DiracOperator, Options
+from distqcd.dirac.pairs import Pairs
 from distqcd.dirac.site_matrix import Scaled, SiteMatrix, identity
-from distqcd.dirac.wilson_hop import SpinProjection, WilsonHop
+from distqcd.dirac.wilson_hop import SpinProjection, WilsonHop, add_hop_gradient
 from distqcd.errors import InputError
 from distqcd.fields.face_tables import DIRECTIONS
 from distqcd.fields.layout import PARITIES, ParityLike, parity_named
@@ -24,6 +30,9 @@ from distqcd.fields.storage import Record
 from distqcd.fields.transfer import export_local, gather_whole
 from distqcd.gauge.derived import Derived
 from distqcd.gauge.field import GaugeField
+from distqcd.gauge.field_strength import PlaneField, pull_back_field_strength
+from distqcd.gauge.paths import PLANES
+from distqcd.gauge.pullback import Gradient
 from distqcd.parameters import real_number
 
 _LARGEST_CHEMICAL_POTENTIAL = 10
@@ -135,6 +144,44 @@ class WilsonType(DiracOperator):
             per_site = 4 * self.links.colors * math.log(abs(self._free_square()))
             found = per_site * len(parities) * self.lattice.volume / 2
         return found * math.prod(self.blocks) / (2 if self.mixing() else 1)
+
+    def _planes(self, gradient: Gradient) -> PlaneField:
+        links = self.links
+        pull = partial(pull_back_field_strength, links, into=self._gradient_in_links(gradient))
+        zeros = partial(PlaneField.zeros, links, len(PLANES))
+        planes: PlaneField = gradient.stage((links, "clover"), zeros, pull)
+        return planes
+
+    def add_pairs(self, gradient: Gradient, pairs: Pairs) -> None:
+        scale, links = -self.kappa * self.normalisation, self.links
+        # The hop back along a link has the conjugate phase, and enters conjugated.
+        weights = tuple(
+            tuple(
+                crossing_weights(self.lattice, self.boundary, mu, 1, scale * each)
+                for each in self.direction_factors(mu, sign)
+            )
+            for mu, sign in DIRECTIONS
+        )
+        self._gradient_in_links(gradient).accumulate(
+            add_hop_gradient, lambda p: (links.halves[p], pairs.around(p), weights), per_site=True
+        )
+        if self.csw:
+            self._planes(gradient).accumulate(
+                add_pairs_to_planes,
+                lambda p: (pairs.around(p), scale * self.csw),
+                per_site=True,
+                tuned=False,
+            )
+
+    def add_log_determinant_gradient(self, gradient: Gradient, parity: int, weight: float) -> None:
+        """Add that of weight * site_log_determinant(parity)."""
+        if self.csw:
+            inverse = self._clover().inverse(parity, self._shift()).arrays[0]
+            scale = -self.kappa * self.csw * math.prod(self.blocks) * weight
+            half = self._planes(gradient).halves[parity]
+            self.lattice.bind(
+                add_blocks_to_planes, parity, 1, Precision.DOUBLE, half, inverse, scale
+            )()
 
     def clover_blocks(self) -> npt.NDArray[np.float64]:
         """A as [t, z, y, x, block, packed]: the diagonal, then the entries below it by column."""

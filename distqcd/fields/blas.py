@@ -18,7 +18,7 @@ from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, total
 from distqcd.kernels.memory import Array, Pointer
-from distqcd.kernels.numbers import Complex, dot, norm2, reals
+from distqcd.kernels.numbers import Complex, dot, norm2, reals, settled
 from distqcd.kernels.tape import tape
 
 
@@ -119,6 +119,15 @@ def bind_norm2(lattice: Lattice, *arrays: SiteArray) -> Step:
 def bind_norm1(lattice: Lattice, array: SiteArray) -> Step:
     """The sum of |Re| + |Im|, which neither underflows nor overflows where squares would."""
     return bind_each(lattice, _sum_of, array, _magnitudes, array)
+
+
+def _squared_distance(a: Any, b: Any) -> Any:
+    return norm2(settled(a - b))
+
+
+def bind_distance(lattice: Lattice, a: SiteArray, b: SiteArray) -> Step:
+    """|a - b|^2"""
+    return bind_each(lattice, _sum_of, a, _squared_distance, a, b)
 
 
 def bind_dot(lattice: Lattice, left: SiteArray, right: SiteArray) -> Step:

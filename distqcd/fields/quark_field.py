@@ -12,6 +12,8 @@ from distqcd.errors import InputError
 from distqcd.fields.blas import bind_dot, combine, copy_parity, norms
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import PARITIES
+from distqcd.fields.precision import Precision
+from distqcd.fields.random import Random, gaussian_noise
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.sums import total
 from distqcd.fields.transfer import as_numbers, export_local, gather_whole, import_local, local_part
@@ -36,6 +38,26 @@ class QuarkField:
         lattice.placement.require_memory(needed, f"a quark field of {count} columns")
         halves = [lattice.empty(record, count).zeroed() for _ in PARITIES]
         return QuarkField(lattice, halves, batched=columns is not None)
+
+    @staticmethod
+    def gaussian(
+        lattice: Lattice, record: Record, random: Random, columns: int | None = None
+    ) -> QuarkField:
+        field = QuarkField.zeros(lattice, record, columns)
+        for parity, half in enumerate(field.halves):
+            lattice.bind(gaussian_noise, parity, half.columns, Precision.DOUBLE, half, random)()
+        return field
+
+    @staticmethod
+    def joined(fields: Sequence[QuarkField]) -> QuarkField:
+        """One batch with the columns of all."""
+        lattice, first = fields[0].lattice, 0
+        batch = QuarkField.zeros(lattice, fields[0].record, sum(map(len, fields)))
+        for field in fields:
+            for out, half in zip(batch.halves, field.halves, strict=True):
+                lattice.device.copy(out.data[first : first + len(field)], half.data)
+            first += len(field)
+        return batch
 
     @staticmethod
     def from_array(lattice: Lattice, record: Record, array: Array, *, local: bool) -> QuarkField:
@@ -99,7 +121,7 @@ class QuarkField:
         if self.record != record:
             raise InputError(f"the field has {self.record.shape} components, not {record.shape}")
 
-    def _require_like(self, other: QuarkField) -> None:
+    def require_like(self, other: QuarkField) -> None:
         if not isinstance(other, QuarkField):
             raise InputError(f"expected a quark field, not {type(other).__name__}")
         other.require_on(self.lattice, self.record)
@@ -108,7 +130,7 @@ class QuarkField:
 
     def _combined(self, *terms: tuple[npt.ArrayLike, QuarkField]) -> QuarkField:
         for weight, field in terms:
-            self._require_like(field)
+            self.require_like(field)
             if as_numbers(weight, "a factor").shape not in ((), (self.columns,)):
                 raise InputError(f"a factor is one number or {self.columns}, one per column")
         out = self.zeros_like()
@@ -148,6 +170,6 @@ class QuarkField:
 
     def dot(self, other: QuarkField) -> Any:
         """self^+ other: a complex number, or an array with one per column of a batch."""
-        self._require_like(other)
+        self.require_like(other)
         steps = [bind_dot(self.lattice, self.halves[p], other.halves[p]) for p in PARITIES]
         return self._per_column(total(self.lattice, *steps).view(np.complex128)[:, 0])

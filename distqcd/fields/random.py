@@ -12,9 +12,10 @@ import numpy as np
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import strides
 from distqcd.fields.site import Site
+from distqcd.fields.storage import SiteArray
 from distqcd.kernels.integers import Index, RuntimeInt
 from distqcd.kernels.memory import Array, uniforms
-from distqcd.kernels.numbers import Complex, Real, tensor
+from distqcd.kernels.numbers import Complex, Real, reals, tensor
 from distqcd.parameters import whole_number
 
 
@@ -50,10 +51,26 @@ def unit_phase(uniform: Real) -> Complex:
     return Complex(angle.cos(), angle.sin())
 
 
-def random_stream(lattice: Lattice, seed: int, purpose: str, step: int = 0) -> Random:
+def _key(seed: int, purpose: str) -> int:
     name = f"{whole_number(seed, 'the seed', 1 << 64)} {purpose}".encode()
-    key = int.from_bytes(blake2b(name, digest_size=8).digest(), "little", signed=True)
-    steps = strides(lattice.shape)
+    return int.from_bytes(blake2b(name, digest_size=8).digest(), "little", signed=True)
+
+
+def uniform(seed: int, purpose: str, step: int) -> float:
+    """One number in [0, 1), on the host."""
+    return _key(seed, f"{purpose} {step}") % (1 << 53) / (1 << 53)
+
+
+def gaussian_noise(site: Site, out: SiteArray, random: Random) -> None:
+    """A site function: complex numbers with <|z|^2> = 1, or real ones with <x^2> = 1."""
+    record = out.record
+    noise = random.gaussians(site, (-(-record.reals // 2),), site.column * record.reals)
+    parts = reals(noise if record.is_complex else noise * math.sqrt(2), as_complex=True)
+    site.store(out, tensor(parts[: record.reals], record.shape, as_complex=record.is_complex))
+
+
+def random_stream(lattice: Lattice, seed: int, purpose: str, step: int = 0) -> Random:
+    key, steps = _key(seed, purpose), strides(lattice.shape)
 
     def lane_sites() -> Array:
         first_sites = np.array(lattice.origin)[:, None] + lattice.layout.lane_origins

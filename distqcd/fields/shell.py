@@ -115,8 +115,11 @@ class Shell:
         counts = [route.indices for route in self._tables.routes] or [1, 1]
         self._ghosts = tuple(lattice.empty(record, columns, indices=count) for count in counts)
         self._refreshers: dict[tuple[int, range], tuple[Call, ...]] = {}
+        self.refresh_all()
+
+    def refresh_all(self) -> None:
         for parity in PARITIES:
-            self.refresh(parity, range(columns))
+            self.refresh(parity, range(self._halves[0].columns))
 
     def _buffers(self, parity: int, columns: int) -> tuple[SiteArray, SiteArray, Exchange]:
         lattice, route, record = self._lattice, self._tables.routes[parity], self._halves[0].record

@@ -21,15 +21,15 @@ from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, total
 from distqcd.fields.transfer import as_numbers, import_local, local_part
-from distqcd.gauge.group import COLORS, adjoint, reunitarised
+from distqcd.gauge.group import COLORS, adjoint, completed, reunitarised
 from distqcd.gauge.link_field import LinkField
 from distqcd.gauge.paths import PLANES, path_product, plane_directions
-from distqcd.kernels.numbers import Real, norm2, reals, where
+from distqcd.kernels.numbers import Real, norm2, reals, settled, where
 
 UNITARITY_TOLERANCE = 1e-5
 
 
-def _unit(site: Site, links: SiteArray) -> None:
+def unit_matrix(site: Site, links: SiteArray) -> None:
     site.store(links, np.eye(links.record.shape[0]))
 
 
@@ -37,6 +37,10 @@ def _haar(site: Site, links: SiteArray, random: Random) -> None:
     # Nearly parallel rows lose digits in one pass of Gram-Schmidt.
     noise = random.gaussians(site, links.record.shape, 8 * site.column)
     site.store(links, reunitarised(reunitarised(noise)))
+
+
+def _reunitarise(site: Site, links: SiteArray) -> None:
+    site.store(links, reunitarised(site.load(links)))
 
 
 def _plaquette(site: Site, links: Surroundings) -> None:
@@ -49,7 +53,8 @@ def _trace_and_faults(site: Site, links: SiteArray) -> None:
     defects = (link @ adjoint(link) - np.eye(len(link)))[np.triu_indices(len(link))]
     unitary = reduce(and_, [norm2(z) < UNITARITY_TOLERANCE**2 for z in defects])
     finite = sum(reals(link, as_complex=True), Real()).is_finite()
-    site.add(np.trace(link).real, where(finite, 0, 1), where(unitary, 0, 1))
+    special = norm2(settled(completed(link[:-1])[-1] - link[-1])) < (4 * UNITARITY_TOLERANCE) ** 2
+    site.add(np.trace(link).real, *(where(holds, 0, 1) for holds in (finite, unitary, special)))
 
 
 class GaugeField(LinkField):
@@ -62,10 +67,9 @@ class GaugeField(LinkField):
 
     @classmethod
     def unit(cls, lattice: ExtentsLike, colors: int = 3, **placement: Any) -> GaugeField:
-        field = cls(Lattice(lattice, **placement), colors)
-        for parity, half in enumerate(field.halves):
-            field.lattice.bind(_unit, parity, 4, Precision.DOUBLE, half)()
-        return field
+        return cls(Lattice(lattice, **placement), colors).fill(
+            unit_matrix, lambda _: (), tuned=False
+        )
 
     @classmethod
     def random(
@@ -74,9 +78,7 @@ class GaugeField(LinkField):
         """Links drawn from the Haar measure."""
         field = cls(Lattice(lattice, **placement), colors)
         random = random_stream(field.lattice, seed, "hot start")
-        for parity, half in enumerate(field.halves):
-            field.lattice.bind(_haar, parity, 4, Precision.DOUBLE, half, random)()
-        return field
+        return field.fill(_haar, lambda _: (random,), tuned=False)
 
     @classmethod
     def from_numpy(cls, links: npt.ArrayLike, **placement: Any) -> GaugeField:
@@ -94,11 +96,9 @@ class GaugeField(LinkField):
         field.require_unitary("the gauge field")
         return field
 
-    def copy(self) -> GaugeField:
-        twin = GaugeField(self.lattice, self.colors)
-        for destination, source in zip(twin.halves, self.halves, strict=True):
-            self.lattice.device.copy(destination.data, source.data)
-        return twin
+    def reunitarise(self) -> None:
+        """Restore SU(N) to fp64, in place, as links from single precision need."""
+        self.fill(_reunitarise, lambda _: (), tuned=False)
 
     def plaquettes(self) -> Floats:
         """The mean Re tr / N in the planes xy, xz, yz, xt, yt and zt."""
@@ -125,7 +125,7 @@ class GaugeField(LinkField):
         return float(self._link_sums()[0] / (4 * self.colors * self.lattice.volume))
 
     def require_unitary(self, name: str) -> None:
-        _, not_finite, not_unitary = self._link_sums()
+        _, not_finite, not_unitary, _ = self._link_sums()
         of_all = f"of its {4 * self.lattice.volume} links"
         if not_finite:
             raise InputError(f"{name} holds NaN or infinity in {not_finite:.0f} {of_all}")
@@ -134,3 +134,13 @@ class GaugeField(LinkField):
                 f"{name} is further than {UNITARITY_TOLERANCE:g} from unitary in"
                 f" {not_unitary:.0f} {of_all}"
             )
+
+
+def require_special(links: object, purpose: str) -> None:
+    """Refuse all but a gauge field whose last rows follow from the others. Collective."""
+    if not isinstance(links, GaugeField):
+        raise InputError(f"{purpose} takes a GaugeField, not {type(links).__name__}")
+    if count := links.derived.get(links.version, "link sums", links._link_sums)[3]:
+        raise InputError(
+            f"{purpose} needs links in SU({links.colors}), but {count:.0f} have another determinant"
+        )

@@ -79,3 +79,29 @@ def unitary_part(matrix: Tensor) -> Tensor:
         break_if((converged.get() < 0.5).any().equals(0))
     unitary: Tensor = current.get() * size**0.5
     return unitary
+
+
+def unitary_part_pullback(matrix: Tensor, unitary: Tensor, bar: Tensor) -> Tensor:
+    """With F = W H, this is W Z, where H Z + Z H = C = W^+ bar - bar^+ W.
+
+    Z follows without eigenvalues: the characteristic polynomial p of H has p(H) Z = 0, and moving
+    each H to the right of Z leaves known terms plus Z p(-H).
+    """
+    size, h = len(matrix), settled(adjoint(unitary) @ matrix)
+    rotated = adjoint(unitary) @ bar
+    c, square = settled(rotated - adjoint(rotated)), settled(h @ h)
+    trace, determinant = np.trace(h).real.settled(), dot(_cofactors(h)[0], h[0]).real.settled()
+    left = settled(h @ c)
+    # h c - c h, since c is anti-Hermitian.
+    commutator = settled(left + adjoint(left))
+    if size == 2:
+        known, mirrored = commutator - c * trace, h * (2 * trace)
+    else:
+        minors = (trace * trace - np.trace(square).real) * 0.5
+        known = h @ commutator + c @ square - commutator * trace + c * minors
+        mirrored = (square * trace + np.eye(size) * determinant) * -2
+    mirrored = settled(mirrored)
+    cofactors = _cofactors(mirrored)
+    scale = -1 / dot(cofactors[0], mirrored[0]).real
+    pulled: Tensor = unitary @ settled(settled(known) @ adjoint(cofactors)) * scale
+    return pulled

@@ -14,7 +14,7 @@ from xml.sax.saxutils import escape, unescape
 import numpy as np
 
 from distqcd.comm.grid import show
-from distqcd.errors import InputError
+from distqcd.errors import InputError, NewerFormatError
 from distqcd.gauge.field import GaugeField
 from distqcd.io import lime
 from distqcd.io.checksums import SCIDAC
@@ -51,6 +51,14 @@ def _from_scidac(file_xml: str, record_xml: str) -> tuple[tuple[int, ...], int, 
     return lattice, colors, colors, 64 if _element(record_xml, "precision") == "D" else 32
 
 
+def _own_element(xml: str) -> str:
+    """The text if distqcd wrote it, in a version that this release knows."""
+    version = _element(xml, "formatVersion") if "<distqcd>" in xml else None
+    if version and number(version, "<formatVersion>") > FORMAT_VERSION:
+        raise NewerFormatError(f"it has the format version {version}, which needs a newer distqcd")
+    return xml if version else ""
+
+
 def read_header(file: BinaryIO, hints: Hints) -> Header:
     records = lime.records(file)
 
@@ -70,10 +78,7 @@ def read_header(file: BinaryIO, hints: Hints) -> Header:
     data, before = records[at], records[at::-1]
     after = records[at : next((i for i in payloads if i > at), None)]
 
-    own_xml = text("scidac-file-xml", before)
-    version = _element(own_xml, "formatVersion") if "<distqcd>" in own_xml else None
-    if version and number(version, "<formatVersion>") > FORMAT_VERSION:
-        raise InputError(f"it has the format version {version}, which needs a newer distqcd")
+    _own_element(text("scidac-file-xml", before))
     scidac_file = text("scidac-private-file-xml", before)
     if ildg_format := text("ildg-format", before) or text("ildg-format", after):
         lattice, colors, rows, bits = _from_ildg_format(ildg_format)
@@ -109,7 +114,7 @@ def read_header(file: BinaryIO, hints: Hints) -> Header:
 def read_provenance(file: BinaryIO) -> dict[str, Any]:
     """What `begin` was told; empty for files of other programs."""
     texts = [record.text(file) for record in lime.records(file) if record.name == "scidac-file-xml"]
-    found = _element(texts[0], "provenance") if texts and "<distqcd>" in texts[0] else None
+    found = _element(_own_element(texts[0]), "provenance") if texts else None
     try:
         return dict(json.loads(unescape(found or "{}")))
     except (TypeError, ValueError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -56,20 +56,31 @@ def _decoded(data: Bytes, header: Header) -> npt.NDArray[Any]:
     return np.concatenate([rows, last[:, None]], axis=1).view(np.float64).reshape(len(data), 4, -1)
 
 
-def read_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]:
-    """Fill a new field from the file, and return the checksum of what was read. Collective."""
-    lattice, sums = links.lattice, []
+def checksum_of(
+    lattice: Lattice, path: Path, header: Header, use: Callable[[range, Bytes], None] | None = None
+) -> tuple[int, ...]:
+    """Read the file, handing each piece of this rank's sites to `use`. Collective."""
+    sums = []
     with _planes(lattice, path, header, write=False) as files:
         for sites in pieces(lattice.local_volume, header.site_bytes):
             parts = [file.read(sites) for file in files]
             data = np.hstack(parts) if header.planar else parts[0]
             numbers = _global_sites(lattice, sites)
             sums.append(header.checksum.of_piece(data, numbers, header.number_type[0]))
-            plain = lattice.device.upload(_decoded(data, header))
-            copy_sites(
-                lattice, links.halves, plain, into_plain=False, column_first=False, sites=sites
-            )
+            if use:
+                use(sites, data)
     return header.checksum.of_file(lattice.comm, sums)
+
+
+def read_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]:
+    """Fill a new field from the file, and return the checksum of what was read. Collective."""
+    lattice = links.lattice
+
+    def upload(sites: range, data: Bytes) -> None:
+        plain = lattice.device.upload(_decoded(data, header))
+        copy_sites(lattice, links.halves, plain, into_plain=False, column_first=False, sites=sites)
+
+    return checksum_of(lattice, path, header, upload)
 
 
 def write_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]:

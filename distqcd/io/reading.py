@@ -36,7 +36,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError as error:
-        raise InputError(f"cannot read {path}: {error}") from None
+        raise type(error)(f"cannot read {path}: {error}") from None
 
 
 def read_header(path: Path, lattice: Extents | None = None) -> Header:
@@ -77,6 +77,18 @@ def load_with_header(
     extents = None if lattice is None else parse_extents(lattice, "lattice")
     header = comm.on_root(lambda: read_header(path, extents))
     links = GaugeField(Lattice(header.lattice, **placement), header.colors)
+    return links, _read_verified(links, path, header)
+
+
+def read_into(links: GaugeField, path: Path) -> None:
+    """Fill a new field from a file of its shape. Collective."""
+    header = links.lattice.comm.on_root(lambda: read_header(path, links.lattice.shape))
+    if header.colors != links.colors:
+        raise InputError(f"{path} has {header.colors} colours, not {links.colors}")
+    _read_verified(links, path, header)
+
+
+def _read_verified(links: GaugeField, path: Path, header: Header) -> Header:
     checksum = read_links(links, path, header)
     if header.stored_checksum not in (None, checksum):
         raise InputError(
@@ -92,7 +104,7 @@ def load_with_header(
             raise InputError(
                 f"{path} is corrupt: its {name} is {found:.8f}, but it stores {stored}"
             )
-    return links, replace(header, found_checksum=checksum)
+    return replace(header, found_checksum=checksum)
 
 
 def load(path: PathLike, lattice: ExtentsLike | None = None, **placement: Any) -> GaugeField:

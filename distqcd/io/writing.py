@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from distqcd.errors import InputError
 from distqcd.gauge.field import GaugeField
 from distqcd.io import ildg, su2hmc
-from distqcd.io.payload import write_links
+from distqcd.io.atomic import draft_of, publish, writing
+from distqcd.io.payload import checksum_of, write_links
 from distqcd.io.reading import PathLike
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn the system's errors into ones that name `path`."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def save(
@@ -32,17 +22,20 @@ def save(
     format: str = "ildg",
     bits: int = 64,
     provenance: Mapping[str, Any] | None = None,
+    verify: bool = False,
+    previous: Path | None = None,
 ) -> None:
     """Write an "ildg" or "su2hmc" file, replacing any at `path`. Collective.
 
     ILDG has SciDAC records and a checksum, and keeps `provenance` as JSON for `distqcd info`.
+    With `verify` the links are read back first. A replaced file can be kept as `previous`.
     """
     path, comm = Path(path), links.lattice.comm
     module = {"ildg": ildg, "su2hmc": su2hmc}.get(format)
     if module is None:
         raise InputError(f"the format must be ildg or su2hmc, not {format!r}")
     header, opening = module.begin(links, path.name, bits, provenance or {})
-    draft = comm.on_root(lambda: path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}.part")
+    draft = comm.on_root(lambda: draft_of(path))
 
     def begin() -> None:
         with writing(path):
@@ -54,13 +47,15 @@ def save(
                 if file.tell() != header.offset + header.data_bytes:
                     raise InputError(f"cannot write all of {path}: the disk may be full")
                 file.write(module.ending(checksum))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+            publish(draft, path, previous)
 
     try:
         comm.on_root(begin)
         checksum = write_links(links, draft, header)
+        if verify and checksum_of(links.lattice, draft, header) != checksum:
+            raise InputError(
+                f"cannot write {path}: it reads back differently; the disk may be full"
+            )
         comm.on_root(lambda: finish(checksum))
     finally:
         if comm.rank == 0:

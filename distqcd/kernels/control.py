@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
 from distqcd.kernels.integers import Index, Int
-from distqcd.kernels.numbers import Real, has_complex, reals, tensor
+from distqcd.kernels.numbers import Real, Tensor, has_complex, reals, tensor
 from distqcd.kernels.packed import Packed, narrowed
 from distqcd.kernels.tape import tape
 
@@ -57,3 +57,12 @@ def break_if(condition: Int) -> None:
 
 def return_if(condition: Int) -> None:
     tape().emit(f"if ({condition}) return;")
+
+
+def summed(count: Index, initial: Any, term: Callable[[Int], Any]) -> Tensor:
+    """initial + the sum of term(i) for i below `count`, with the term recorded once."""
+    total = Variable(initial)
+    with loop(count) as i:
+        total.set(total.get() + term(i))
+    result: Tensor = total.get()
+    return result

@@ -11,16 +11,10 @@ import numpy as np
 from distqcd.comm.grid import show
 from distqcd.dirac.operator import DiracOperator, quarks_of
 from distqcd.errors import InputError
-from distqcd.fields.precision import Precision
 from distqcd.fields.quark_field import QuarkField
-from distqcd.fields.random import Random, random_stream
-from distqcd.fields.site import Site
-from distqcd.fields.storage import SiteArray, dense
+from distqcd.fields.random import random_stream
+from distqcd.fields.storage import dense
 from distqcd.fields.transfer import bind_copy
-
-
-def _gaussian(site: Site, out: SiteArray, random: Random) -> None:
-    site.store(out, random.gaussians(site, out.record.shape, site.column * out.record.reals))
 
 
 def gaussian_source(
@@ -28,12 +22,8 @@ def gaussian_source(
 ) -> QuarkField:
     """Noise with <|z|^2> = 1 in every component, fixed by `seed` and `step` on any rank grid."""
     operator = quarks_of(operator)
-    lattice = operator.lattice
-    source = QuarkField.zeros(lattice, operator.record, columns)
-    random = random_stream(lattice, seed, "gaussian source", step)
-    for parity, half in enumerate(source.halves):
-        lattice.bind(_gaussian, parity, source.columns, Precision.DOUBLE, half, random)()
-    return source
+    random = random_stream(operator.lattice, seed, "gaussian source", step)
+    return QuarkField.gaussian(operator.lattice, operator.record, random, columns)
 
 
 def point_source(operator: DiracOperator, position: Sequence[int] = (0, 0, 0, 0)) -> QuarkField:

@@ -8,7 +8,6 @@ import numpy as np
 
 from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.mixing import DIQUARK
-from distqcd.dirac.operator import Local
 from distqcd.errors import InputError
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.sums import Floats
@@ -27,20 +26,14 @@ def two_color_observables(
     if not isinstance(operator, Gorkov):
         raise InputError(f"these observables need a Gorkov operator, not {type(operator).__name__}")
     x = solve(operator, noise, **settings)
-    mixed = operator.evaluate(
-        x,
-        "fp64",
-        lambda p, halves, sink: operator.bind_local(
-            p, sink, Local(halves[p], DIQUARK.apply, operator.kappa)
-        ),
-    )
+    mixed = operator.apply_locally(DIQUARK.apply, x)
 
     def trace(field: QuarkField) -> Floats:
         return np.array(noise.dot(field).real / (2 * operator.lattice.volume), ndmin=1)
 
     return {
         "pbp": trace(x) / 2,
-        "qq": trace(mixed),
+        "qq": trace(mixed) * operator.kappa,
         "density": trace(operator.time_hop(x, derivative=1)),
         "energy": trace(operator.time_hop(x, derivative=0)),
     }

@@ -17,7 +17,7 @@ from distqcd.solvers.state import Row, State, Vectors
 
 
 @dataclass(frozen=True)
-class _Product:
+class StoreAndOverlap:
     out: SiteArray
     direction: SiteArray
 
@@ -63,7 +63,7 @@ def cg(operator: LinearOperator, vectors: Vectors, state: State) -> tuple[Step, 
     """The iteration. It has no shadow vector: rho is the residual's own norm."""
     lattice, p = operator.lattice, vectors.direction
     running, updating = state.values[Row.RUNNING], state.values[Row.UPDATING]
-    product = operator.bind(p, _Product(vectors.spare, p), running)
+    product = operator.bind(p, StoreAndOverlap(vectors.spare, p), running)
     residual = bind_each(lattice, _new_residual, p, vectors, state, active=running)
     iteration = (
         bind_fold(lattice, product, _alpha, state)

@@ -1,0 +1,143 @@
+"""Gauge actions made of plaquettes, 2x1 rectangles and parallelograms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from distqcd.errors import InputError
+from distqcd.fields.shell import Surroundings
+from distqcd.fields.site import Site
+from distqcd.fields.step import Step
+from distqcd.fields.sums import total
+from distqcd.gauge.algebra import AlgebraField, coefficients
+from distqcd.gauge.field import GaugeField, require_special
+from distqcd.gauge.group import adjoint
+from distqcd.gauge.link_field import Sum
+from distqcd.gauge.paths import other_direction, path_product, zero_matrix
+from distqcd.kernels.control import summed
+from distqcd.kernels.integers import Int
+from distqcd.kernels.numbers import Real, Tensor, settled
+from distqcd.parameters import real_number
+
+# Each shape's loops per site, and links per loop.
+SHAPES = {"plaquette": (6, 4), "rectangle": (12, 6), "parallelogram": (16, 6)}
+_RECTANGLE_WEIGHTS = {"wilson": 0.0, "symanzik": -1 / 12, "iwasaki": -0.331, "dbw2": -1.4088}
+# The factors of ln u0 in the rectangle and the parallelogram, by number of HISQ flavours.
+_MILC: dict[str, Callable[[float], tuple[float, float]]] = {
+    "milc-tree": lambda _: (0, 0),
+    "milc-asqtad": lambda _: (0.6264, 0.04335),
+    "milc-hisq": lambda flavors: (0.6264 - 1.1746 * flavors, 0.0433 - 0.0156 * flavors),
+}
+GAUGE_ACTIONS = (*_RECTANGLE_WEIGHTS, *_MILC)
+
+
+def weighted_staples(site: Site, links: Surroundings, weights: Sequence[Real]) -> Tensor:
+    """All paths from x to x + mu that close a loop, for the first one, two or three shapes."""
+    mu, path = site.column, partial(path_product, site, links, special=True)
+    ahead, behind = (mu, 1), (mu, -1)
+
+    def planar(n: Int) -> Tensor:
+        nu, staples = other_direction(mu, n), np.zeros(())
+        for out, back in (((nu, 1), (nu, -1)), ((nu, -1), (nu, 1))):
+            rectangles = [
+                [out, ahead, ahead, back, behind],
+                [out, out, ahead, back, back],
+                [behind, out, ahead, ahead, back],
+            ]
+            staples = settled(staples + path([out, ahead, back]) * weights[0])
+            for steps in rectangles * (len(weights) > 1):
+                staples = settled(staples + path(steps) * weights[1])
+        return staples
+
+    def bent(k: Int) -> Tensor:
+        n, staples = k >> 1, np.zeros(())
+        nu, rho = other_direction(mu, n), other_direction(mu, (n + 1 + (k & 1)) % 3)
+        for s, r in ((1, 1), (1, -1), (-1, 1), (-1, -1)):
+            steps = [(nu, s), (rho, r), ahead, (nu, -s), (rho, -r)]
+            staples = settled(staples + path(steps) * weights[2])
+        return staples
+
+    flat = summed(3, zero_matrix(links), planar)
+    return summed(6, flat, bent) if len(weights) > 2 else flat
+
+
+def links_for_shapes(links: GaugeField, shapes: int, parity: int) -> Surroundings:
+    return links.around(parity, min(shapes, 2), max(shapes, 2))
+
+
+def _add_loops(site: Site, gradient: Sum, links: Surroundings, weights: tuple[Real, ...]) -> None:
+    staples = weighted_staples(site, links, weights)
+    loops = path_product(site, links, [(site.column, 1)], special=True) @ adjoint(staples)
+    gradient.add(site, coefficients(loops))
+    site.add(np.trace(loops).real)
+
+
+def _through_links(links: GaugeField, weights: Sequence[float], into: AlgebraField) -> Step:
+    """Add the gradient of the sum of weight * Re tr loop. The step sums each loop once per link."""
+    given = tuple(map(float, weights))
+    return into.accumulate(_add_loops, lambda p: (links_for_shapes(links, len(given), p), given))
+
+
+def _loop_sum(links: GaugeField, weights: Sequence[float]) -> float:
+    """The sum of weight * Re tr loop / N."""
+    shares = [w / length for w, (_, length) in zip(weights, SHAPES.values(), strict=False)]
+    sums = _through_links(links, shares, AlgebraField.zeros(links))
+    return float(total(links.lattice, sums).sum()) / links.colors
+
+
+class GaugeAction:
+    """S = beta * the sum over loops of their `weights` times 1 - Re tr / N.
+
+    MILC's actions take the tadpole factor `u0`, and "milc-hisq" the number of `flavors`.
+    """
+
+    def __init__(
+        self, name: str = "wilson", *, beta: float, u0: float | None = None, flavors: float = 0
+    ) -> None:
+        if name not in GAUGE_ACTIONS:
+            raise InputError(
+                f"the gauge action must be one of {', '.join(GAUGE_ACTIONS)}, not {name!r}"
+            )
+        if (u0 is None) == (name in _MILC):
+            raise InputError(f"the gauge action {name} {'needs' if u0 is None else 'takes no'} u0")
+        self.name, self.beta = name, real_number(beta, "beta")
+        if self.beta < 0:
+            raise InputError(f"beta must not be negative, not {beta}")
+        if u0 is None:
+            self.weights = [1 - 8 * _RECTANGLE_WEIGHTS[name], _RECTANGLE_WEIGHTS[name]]
+        elif 0.1 <= real_number(u0, "u0") <= 10:
+            flat, bent = (c * math.log(u0) for c in _MILC[name](real_number(flavors, "flavors")))
+            self.weights = [1, -(1 - flat) / (20 * u0**2), bent / u0**2]
+        else:
+            raise InputError(f"the tadpole factor u0 must lie between 0.1 and 10, not {u0}")
+        while not self.weights[-1]:
+            self.weights.pop()
+
+    def value(self, links: GaugeField) -> float:
+        require_special(links, "a gauge action")
+        counts = (count for count, _ in SHAPES.values())
+        free = links.lattice.volume * sum(w * n for w, n in zip(self.weights, counts, strict=False))
+        return self.beta * (free - _loop_sum(links, self.weights))
+
+    def add_gradient(self, links: GaugeField, weight: float, into: AlgebraField) -> None:
+        """For links that are known to be in SU(N)."""
+        _through_links(links, [-weight * self.beta / links.colors * w for w in self.weights], into)
+
+    def gradient(self, links: GaugeField) -> AlgebraField:
+        require_special(links, "a gauge action")
+        gradient = AlgebraField.zeros(links)
+        self.add_gradient(links, 1, gradient)
+        return gradient
+
+    def loops(self, links: GaugeField) -> dict[str, float]:
+        """The mean Re tr / N of each shape in this action."""
+        require_special(links, "a gauge action")
+        rows = zip(SHAPES.items(), np.eye(len(self.weights)).tolist(), strict=False)
+        return {
+            name: _loop_sum(links, weights) / (count * links.lattice.volume)
+            for (name, (count, _)), weights in rows
+        }

@@ -1,0 +1,210 @@
+"""An ensemble in a folder, which goes on from wherever it was interrupted.
+
+Rows reach the disk before the checkpoint that covers them, and a configuration after it. So on
+resuming, surplus rows are cut and a missing configuration is saved, and nothing else is needed.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from distqcd.comm.console import announce, progress
+from distqcd.errors import InputError
+from distqcd.hmc.checkpoint import Checkpoints, physics_of
+from distqcd.hmc.history import Row, Table
+from distqcd.hmc.observables import history_row, observables, term_rows
+from distqcd.hmc.sampler import HMC
+from distqcd.hmc.stopping import deadline, noting_sigusr1
+from distqcd.hmc.summary import summarize
+from distqcd.io.atomic import DRAFTS, require_writable, writing
+from distqcd.io.documents import write_json
+from distqcd.io.reading import PathLike
+from distqcd.io.writing import save
+from distqcd.parameters import whole_number
+
+SAVE_EVERY = 10
+# The ranks of a job that was just killed may take this long to let go.
+_LOCK_SECONDS = 3
+_REMEMBERED, _SAFETY_FACTOR, _SUMMARY_SECONDS = 5, 1.25, 3
+
+
+class Chain:
+    """`hmc` with its history, checkpoints and configurations in the folder `out`.
+
+    An interval of 0 means never. `noise` counts the vectors for condensates. `start` names the
+    first links, which a resumed chain must repeat. Collective.
+    """
+
+    def __init__(
+        self,
+        hmc: HMC,
+        out: PathLike,
+        *,
+        save_every: int = SAVE_EVERY,
+        checkpoint_every: int = 1,
+        reversibility_every: int = 0,
+        noise: int = 1,
+        start: str = "given",
+    ) -> None:
+        self.hmc, self.folder, self._comm = hmc, Path(out), hmc.links.lattice.comm
+        self._save_every = whole_number(save_every, "save_every")
+        self._checkpoint_every = whole_number(checkpoint_every, "checkpoint_every")
+        self._reversibility_every = whole_number(reversibility_every, "reversibility_every")
+        self._noise, self._physics = whole_number(noise, "noise"), physics_of(hmc, start)
+        self.history, self._terms = (
+            Table(self.folder / "history.csv"),
+            Table(self.folder / "terms.csv"),
+        )
+        self._checkpoints, self._checkpointed = Checkpoints(self.folder), -1
+        self._seconds_per_step: deque[float] = deque(maxlen=_REMEMBERED)
+        self._saving_seconds = 0.0
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        def lock() -> None:
+            require_writable(path := self.folder / ".lock")
+            try:
+                stack.enter_context(FileLock(path, timeout=_LOCK_SECONDS))
+            except Timeout:
+                raise InputError(f"another job is running in {self.folder}") from None
+            except (OSError, NotImplementedError) as error:
+                raise InputError(
+                    f"cannot lock {path}, which needs a file system with flock: {error}"
+                ) from None
+
+        with ExitStack() as stack:
+            self._comm.on_root(lock)
+            yield
+
+    def _configurations(self) -> dict[Path, int]:
+        paths = [
+            p for kind in ("burnin", "cfg") for p in sorted(self.folder.glob(f"{kind}.*.ildg"))
+        ]
+        return {
+            path: int(path.stem.partition(".")[2])
+            for path in paths
+            if path.stem.partition(".")[2].isdecimal()
+        }
+
+    def _require_unused(self) -> None:
+        tables = [table.path for table in (self.history, self._terms) if table.path.exists()]
+        if found := [*tables, *self._configurations()]:
+            raise InputError(f"{found[0]} exists, but no checkpoint does: choose another folder")
+
+    def _rewind(self) -> list[Row]:
+        """Leave only what the checkpoint covers. Returns the last rows."""
+        done = self.hmc.trajectories
+        rows = self.history.until(done)
+        if [int(row["trajectory"]) for row in rows] != list(range(1, done + 1)):
+            raise InputError(
+                f"{self.history.path} does not hold the trajectories 1 to {done} of the checkpoint."
+                " Restore it, or begin a chain in another folder with the checkpoint as its start"
+            )
+        self.history.rewrite(rows)
+        self._terms.rewrite(self._terms.until(done))
+        with writing(self.folder):
+            for path in self.folder.glob(DRAFTS):
+                path.unlink()
+            for path, number in self._configurations().items():
+                if number > done:
+                    path.replace(path.with_suffix(".superseded"))
+        return rows[-_REMEMBERED:]
+
+    def _begin(self) -> None:
+        if self._checkpoints.resume(self.hmc, self._physics):
+            self._checkpointed = self.hmc.trajectories
+            announce(f"resuming {self.folder} after trajectory {self.hmc.trajectories}")
+        else:
+            self._comm.on_root(self._require_unused)
+            self._checkpoint()
+        rows = self._comm.on_root(self._rewind)
+        self._seconds_per_step.extend(float(row["seconds"]) / int(row["steps"]) for row in rows)
+
+    def _checkpoint(self) -> None:
+        if self._checkpointed != self.hmc.trajectories:
+            if self._checkpointed >= 0:
+                self._comm.on_root(self.history.sync)
+                self._comm.on_root(self._terms.sync)
+            self._checkpoints.write(self.hmc, self._physics)
+            self._checkpointed = self.hmc.trajectories
+
+    def _is_due(self, interval: int, ahead: int = 0) -> bool:
+        return bool(interval) and (self.hmc.trajectories + ahead) % interval == 0
+
+    def _save(self, last: int) -> None:
+        hmc, number = self.hmc, self.hmc.trajectories
+        if not (number and self._save_every and (self._is_due(self._save_every) or number == last)):
+            return
+        self._checkpoint()
+        names = [self.folder / f"{kind}.{number:06d}.ildg" for kind in ("burnin", "cfg")]
+        if not self._comm.on_root(lambda: any(map(Path.exists, names))):
+            provenance = {"algorithm": "hmc", "trajectory": number, **self._physics, **hmc.settings}
+            save(hmc.links, names[number > hmc.thermalize], provenance=provenance, verify=True)
+
+    def _advance(self, last: int) -> Row:
+        started = time.perf_counter()
+        checked = self._is_due(self._reversibility_every, 1)
+        trajectory = self.hmc.trajectory(check_reversibility=checked)
+        measured, ended = observables(self.hmc, self._noise), time.perf_counter()
+        row = history_row(trajectory, measured, ended - started)
+        self._comm.on_root(lambda: self.history.append([row]))
+        self._comm.on_root(lambda: self._terms.append(term_rows(trajectory)))
+        if self._is_due(self._checkpoint_every):
+            self._checkpoint()
+        self._save(last)
+        self._seconds_per_step.append((ended - started) / trajectory.steps)
+        self._saving_seconds = max(self._saving_seconds, time.perf_counter() - ended)
+        return row
+
+    def _next_seconds(self) -> float:
+        passes = 1 + self._is_due(self._reversibility_every, 1)
+        moving = max(self._seconds_per_step, default=0) * self.hmc.steps * passes
+        return _SAFETY_FACTOR * moving + 2 * self._saving_seconds + _SUMMARY_SECONDS
+
+    def _summary(self, stopped: str, plot: Callable[[list[Row]], None] | None) -> dict[str, Any]:
+        rows = self.history.rows()
+        summary = {
+            **summarize(rows, self._terms.rows()),
+            "stopped": stopped,
+            "seed": self.hmc.seed,
+            "steps": self.hmc.steps,
+            "files": [str(path) for path in self._configurations()],
+        }
+        write_json(self.folder / "summary.json", summary)
+        if plot and rows:
+            plot(rows)
+        return summary
+
+    def run(
+        self,
+        trajectories: int,
+        *,
+        walltime: str | float | None = None,
+        plot: Callable[[list[Row]], None] | None = None,
+    ) -> dict[str, Any]:
+        """Go on until the chain has this many. The summary's `stopped` says why it ended."""
+        last, hmc, stopped = whole_number(trajectories, "trajectories"), self.hmc, "finished"
+        with noting_sigusr1() as signalled, self._locked():
+            end = self._comm.on_root(lambda: deadline(walltime))
+            self._begin()
+            self._save(last)
+            with progress(last, "hmc", unit="trajectory", initial=hmc.trajectories) as bar:
+                while hmc.trajectories < last:
+                    late = self._comm.rank == 0 and time.time() + self._next_seconds() > end
+                    if reason := int(self._comm.max(2 if signalled.is_set() else int(late))):
+                        stopped = ("walltime", "signal")[reason - 1]
+                        break
+                    row = self._advance(last)
+                    bar.set_postfix_str(
+                        "dH {dH:.3g}, plaquette {plaquette:.6f}".format(**row), refresh=False
+                    )
+                    bar.update()
+            self._checkpoint()
+            return self._comm.on_root(lambda: self._summary(stopped, plot))

@@ -1,0 +1,72 @@
+"""Means over a chain after its thermalisation, with errors by the Gamma method."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distqcd.hmc.history import Row
+
+FORMAT_VERSION = 1
+_FEWEST_SAMPLES = 5
+_BOOKKEEPING = (
+    "trajectory",
+    "seconds",
+    "thermalizing",
+    "steps",
+    "format_",
+    "spectrum_",
+    "reversal_",
+)
+
+
+def column(rows: Sequence[Row], name: str) -> tuple[list[int], list[float]]:
+    """The trajectories that have it, and its values."""
+    filled = [row for row in rows if row.get(name)]
+    return [int(row["trajectory"]) for row in filled], [float(row[name]) for row in filled]
+
+
+def estimate(values: Sequence[float]) -> dict[str, float]:
+    """With too few samples, the error is NaN."""
+    mean, error, tau = float(np.mean(values)), np.nan, np.nan
+    if len(values) >= _FEWEST_SAMPLES and np.isfinite(mean):
+        import pyerrors
+
+        observable = pyerrors.Obs([np.array(values)], ["chain"])
+        observable.gamma_method()
+        error, tau = observable.dvalue, observable.e_tauint["chain"]
+    return {"mean": mean, "error": error, "tau_int": tau}
+
+
+def _term(rows: Sequence[Row]) -> dict[str, float]:
+    columns = {name: column(rows, name)[1] for name in ("force", "forces", "iterations", "seconds")}
+    return {name: float(np.mean(values or np.nan)) for name, values in columns.items()}
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def summarize(history: Sequence[Row], terms: Sequence[Row]) -> dict[str, Any]:
+    """Costs are per trajectory, and include thermalisation until there is nothing else."""
+    last_thermalizing = max(
+        (int(r["trajectory"]) for r in history if r["thermalizing"] == "1"), default=0
+    )
+    kept, kept_terms = (
+        [row for row in rows if int(row["trajectory"]) > last_thermalizing]
+        for rows in (history, terms)
+    )
+    names = [name for name in (kept[0] if kept else ()) if not name.startswith(_BOOKKEEPING)]
+    samples = {name: values for name in names if (values := column(kept, name)[1])}
+    if kept:
+        samples["exp_minus_dH"] = np.exp(-np.array(samples["dH"])).tolist()
+    timed = kept_terms or terms
+    return {
+        "format_version": FORMAT_VERSION,
+        "trajectories": len(history),
+        "measured": len(kept),
+        "observables": {name: estimate(values) for name, values in samples.items()},
+        "terms": {
+            name: _term([row for row in timed if row["term"] == name])
+            for name in dict.fromkeys(row["term"] for row in timed)
+        },
+    }

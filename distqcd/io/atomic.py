@@ -1,0 +1,66 @@
+"""Files that appear under their names only when they are complete and on the disk."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from distqcd.errors import InputError
+
+DRAFTS = ".*.????????.part"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's errors into ones that name `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def require_writable(path: Path) -> None:
+    """Make the folder of `path` and try it, to find a fault before the work."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") if path.exists() else tempfile.TemporaryFile(dir=path.parent):
+            pass
+
+
+def draft_of(path: Path) -> Path:
+    return path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}.part"
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(draft: Path, path: Path, previous: Path | None = None) -> None:
+    """Rename the draft. A file that is there already is replaced, or becomes `previous`."""
+    sync(draft)
+    if previous and path.exists():
+        path.replace(previous)
+    draft.replace(path)
+    with suppress(OSError):  # Some file systems cannot sync a folder.
+        sync(path.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which becomes `path` if the block ends without an error."""
+    draft = draft_of(path)
+    try:
+        with writing(path):
+            yield draft
+            publish(draft, path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
