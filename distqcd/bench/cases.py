@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from distqcd.bench.dynamics import gauge_force, quark_force, trajectory
 from distqcd.bench.measurements import Bench, Result, fatten, halo, hop, propagator, sweep
 from distqcd.comm.placement import Placement
 from distqcd.dirac.gorkov import Gorkov
@@ -17,6 +18,8 @@ from distqcd.dirac.twisted import TwistedDoublet, TwistedMass
 from distqcd.dirac.wilson import Clover, Wilson
 from distqcd.errors import InputError
 from distqcd.fields.precision import Precision
+from distqcd.gauge.action import GaugeAction
+from distqcd.hmc.quarks import Quarks
 
 _LARGE, _SMALL = "32x32x32x32", "8x8x8x8"
 
@@ -68,6 +71,39 @@ _OTHER_SOLVES: dict[str, dict[str, Any]] = {
 }
 
 
+_HISQ_SEA = ((2, 0.02, 0.0, (0.1,)), (1, 0.1, 0.0, ()), (1, 0.635, -0.2308, ()))
+_TRAJECTORIES: dict[str, tuple[str, dict[str, Any]]] = {
+    "clover-24x48": (
+        _MEDIUM,
+        {
+            "gauge": GaugeAction(beta=5.7),
+            "sea": lambda links: [Quarks(_CLOVER(links))],
+            "sweeps": 300,
+            "length": 0.25,
+            "steps": 5,
+        },
+    ),
+    "hisq-16": (
+        _SIXTEEN,
+        {
+            "gauge": GaugeAction("milc-hisq", beta=6.0, u0=0.864, flavors=4),
+            "sea": lambda links: [
+                Quarks(HISQ(links, mass=mass, naik_epsilon=naik), flavors=flavors, hasenbusch=split)
+                for flavors, mass, naik, split in _HISQ_SEA
+            ],
+        },
+    ),
+    "gorkov-16": (
+        _SIXTEEN,
+        {
+            "gauge": GaugeAction(beta=2.1),
+            "sea": lambda links: [Quarks(_GORKOV(links, kappa=0.14, chemical_potential=0.2))],
+            "colors": 2,
+        },
+    ),
+}
+
+
 def _halo(transport: str, columns: int, lattice: str = _LARGE) -> Case:
     options = {**_HOPS["wilson"].keywords, "precision": Precision.SINGLE, "columns": columns}
     return Case(lattice, partial(halo, transport=transport, **options))
@@ -90,6 +126,16 @@ def _cases() -> Iterator[tuple[str, Case]]:
     yield "halo-direct-16", _halo("direct", 1, _SIXTEEN)
     yield "fatten-asqtad", Case(_LARGE, partial(fatten, make=partial(Asqtad, mass=0.1, u0=0.878)))
     yield "fatten-hisq", Case(_LARGE, partial(fatten, make=partial(HISQ, mass=0.1)))
+    for name in ("wilson", "symanzik"):
+        yield f"force-{name}", Case(_LARGE, partial(gauge_force, action=name))
+    yield "force-clover", Case(_LARGE, partial(quark_force, make=_CLOVER))
+    yield (
+        "force-asqtad",
+        Case(_LARGE, partial(quark_force, make=partial(Asqtad, mass=0.1, u0=0.878))),
+    )
+    yield "force-hisq", Case(_LARGE, partial(quark_force, make=partial(HISQ, mass=0.1)))
+    for name, (lattice, options) in _TRAJECTORIES.items():
+        yield f"trajectory-{name}", Case(lattice, partial(trajectory, **options))
     yield "sweep-heatbath", Case(_LARGE, partial(sweep, reflecting=False))
     yield "sweep-overrelax", Case(_LARGE, partial(sweep, reflecting=True))
 

@@ -31,7 +31,7 @@ def bench(
     placement: dict[str, Any],
     as_json: bool,
 ) -> None:
-    """Time hops (per column), solves, halos and sweeps. CASES may hold wildcards."""
+    """Time hops (per column), solves, halos, forces and more. CASES may hold wildcards."""
     chosen = {name: CASES[name] for name in matching(cases)}
     where = place(communicator(), placement["device"], placement["transport"])
     chosen = chosen or default_cases(where)

@@ -32,16 +32,15 @@ def as_job(content: bytes, path: Path) -> dict[str, Any]:
     try:
         words = content.decode("utf-8-sig", "replace").split()[: len(_NAMES)]
         given = dict(zip(_NAMES, map(float, words), strict=True))
-        steps, trajectories, save = (int(words[k]) for k in (7, 8, 10))
-    except ValueError:
+        steps, trajectories, save = (int(given[k]) for k in ("steps", "trajectories", "save"))
+    except (ValueError, OverflowError):
         raise InputError(
-            f"{path} looks like su2hmc's midout, which needs these 12 numbers, with whole counts:"
-            f" {', '.join(_NAMES)}"
+            f"{path} looks like su2hmc's midout, which needs these 12 numbers: {', '.join(_NAMES)}"
         ) from None
     if given["c_sw"]:
         announce(
-            f"su2hmc's c_sw of {given['c_sw']:g} is a standard csw of {given['c_sw'] / 2:g}. If this"
-            " midout is older than su2hmc's clover term, set its fifth number to 0"
+            f"su2hmc's c_sw of {given['c_sw']:g} is a standard csw of {given['c_sw'] / 2:g}. If"
+            " this midout is older than su2hmc's clover term, set its fifth number to 0"
         )
     quarks = {
         "action": "gorkov",

@@ -22,7 +22,7 @@ from distqcd.hmc.integrator import SCHEMES, Cost, Costs, Dynamics, Level, Scheme
 from distqcd.hmc.quarks import MOST_LEVELS, Quarks
 from distqcd.hmc.system import Range, System
 from distqcd.hmc.terms import GaugeTerm, Term, Tolerances, quark_terms
-from distqcd.hmc.tuning import first_guess, tuned_steps
+from distqcd.hmc.tuning import Thermalisation
 from distqcd.inversion.strategy import MAX_ITERATIONS, Strategy
 from distqcd.parameters import real_number, whole_number
 
@@ -30,8 +30,6 @@ THERMALIZE, ACTION_TOLERANCE, FORCE_TOLERANCE = 50, 1e-11, 1e-8
 # Above this many sites a fourth-order scheme needs fewer forces.
 _SMALL_VOLUME = 6**4
 _MOST_STEPS, _LONGEST = 100_000, 100
-# Far from equilibrium dH grows with the volume. Beyond this per site, the step was unstable.
-_STABLE_DH = 0.05
 
 
 @dataclass(frozen=True)
@@ -121,9 +119,9 @@ class HMC:
         )
         self._levels = self._nested(integrator, substeps)
         outer, self._tunes = self._levels[0].scheme, steps is None
-        guess = first_guess(outer.order, len(outer.drifts), links.lattice.volume, self.length)
-        self.steps = guess if steps is None else _count(steps, "steps")
-        self._samples: list[list[float]] = []
+        shape = self.length, links.lattice.volume, links.colors
+        self._tuning = Thermalisation(outer.order, len(outer.drifts), *shape)
+        self.steps = self._tuning.first_guess if steps is None else _count(steps, "steps")
         links.reunitarise()
 
     def _nested(self, integrator: Any, substeps: Any) -> list[Level]:
@@ -160,13 +158,13 @@ class HMC:
         return {
             "trajectories": self.trajectories,
             "step_size": self.length / self.steps,
-            "tuning": [list(sample) for sample in self._samples],
+            "tuning": list(self._tuning.samples),
             "ranges": [system.range for system in self.systems],
         }
 
     def resume(self, links: GaugeField, state: dict[str, Any]) -> None:
         self.links.assign(links)
-        self.trajectories, self._samples = state["trajectories"], list(state["tuning"])
+        self.trajectories, self._tuning.samples = state["trajectories"], list(state["tuning"])
         if self._tunes:
             self.steps = max(1, round(self.length / state["step_size"]))
         for system, bounds in zip(self.systems, state["ranges"], strict=True):
@@ -217,15 +215,11 @@ class HMC:
     def _accepts(self, number: int, dh: float) -> bool:
         """Decide, and during thermalisation set the steps of the next trajectory."""
         if number <= math.ceil(self.thermalize / 5):
-            stable = dh < 2 + _STABLE_DH * self.links.lattice.volume
-            if self._tunes and not stable:
-                self.steps = math.ceil(1.5 * self.steps)
-            return stable
+            if self._tunes:
+                self.steps = self._tuning.after_approach(self.steps, dh)
+            return self._tuning.is_stable(dh)
         if self._tunes and number <= self.thermalize:
-            self._samples.append([self.length / self.steps, min(1e30, abs(dh))])
-            self.steps = tuned_steps(
-                self._samples, self._levels[0].scheme.order, self.steps, self.length
-            )
+            self.steps = self._tuning.after_test(self.steps, dh)
         return dh <= 0 or uniform(self.seed, "metropolis", number) < math.exp(-dh)
 
     def trajectory(self, *, check_reversibility: bool = False) -> Trajectory:

@@ -16,6 +16,7 @@ from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.random import random_stream
 from distqcd.fields.sums import Floats
 from distqcd.gauge.pullback import Gradient
+from distqcd.inversion.batches import Solution
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.solve import solve
 from distqcd.inversion.strategy import Settings
@@ -28,7 +29,7 @@ _MARGIN_BELOW, _MARGIN_ABOVE = 2.0, 1.1
 class System:
     """A = R^+ R + shift, for R the odd Schur complement, the staggered M from even sites, or M(mu).
 
-    `iterations` counts those of all solves.
+    It keeps count of its `solves`, their `iterations` and their `seconds`.
     """
 
     def __init__(self, operator: DiracOperator, max_iterations: int) -> None:
@@ -40,7 +41,8 @@ class System:
             self.normal = Normal(EvenOdd(operator, ODD))
         self.operator, self._root = self.normal.quarks, self.normal.operator
         self.floor = 4 * operator.mass**2 if isinstance(operator, Staggered) else self.normal.shift
-        self.iterations, self._max_iterations, self._key = 0, max_iterations, object()
+        self._max_iterations, self._key = max_iterations, object()
+        self.solves, self.iterations, self.seconds = 0, 0, 0.0
         # Where the rational approximations hold.
         self.range: Range | None = None
 
@@ -68,18 +70,23 @@ class System:
     def _settings(self, tolerance: float) -> Settings:
         return Settings(tolerance=tolerance, max_iterations=self._max_iterations)
 
+    def _count(self, solutions: list[Solution]) -> None:
+        self.solves += 1
+        self.iterations += max(int(solution.iterations[0]) for solution in solutions)
+        self.seconds += solutions[0].seconds
+
     def _root_inverse(
         self, operator: DiracOperator, source: QuarkField, tolerance: float
     ) -> QuarkField:
         """R^-1 source, continued to the even sites."""
         solution = solve(operator, source, **self._settings(tolerance))
-        self.iterations += int(solution.iterations[0])
+        self._count([solution])
         return solution if operator.normalisation == 1 else solution * operator.normalisation
 
     def solve(self, source: QuarkField, shifts: Sequence[float], tolerance: float) -> QuarkField:
         """(A + shift)^-1 source, one column per shift."""
         solutions = solve_shifted(self.normal, source, shifts, **self._settings(tolerance))
-        self.iterations += max(int(solution.iterations[0]) for solution in solutions)
+        self._count(solutions)
         return solutions[0] if len(shifts) == 1 else QuarkField.joined(solutions)
 
     def inverse_form(self, source: QuarkField, shift: float, tolerance: float) -> float:

@@ -18,7 +18,7 @@ from distqcd.hmc.rational import Rational, inverse_power
 from distqcd.hmc.system import Range, System
 
 # A force only steers, so its rational approximation need not be finer than this.
-FORCE_ACCURACY = 1e-6
+_FORCE_ACCURACY = 1e-6
 # Partial fractions in fp64 cannot do better than this.
 _FINEST_ACCURACY = 1e-12
 
@@ -141,7 +141,7 @@ class RationalPower(Pseudofermion):
         noise = self._system.restricted(self._noise(seed, trajectory))
         self.field = self._applied(self._root().inverse, noise)
         within = self._system.covering_range()
-        self._force = self._approximation(self._factor.power, within, FORCE_ACCURACY)
+        self._force = self._approximation(self._factor.power, within, _FORCE_ACCURACY)
         return float(noise.norm() ** 2)
 
     def value(self) -> float:

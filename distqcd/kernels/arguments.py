@@ -8,9 +8,10 @@ is compiled in and selects a variant.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Hashable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,13 @@ def address_of(array: Any) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
+class _Flattened(NamedTuple):
+    array_type: type
+    members: list[int]
+    values: list[int | float]
+    signature: Hashable
+
+
 class Arguments:
     """One call's run-time `values`, and the `signature` that says which variant they fit."""
 
@@ -42,31 +50,50 @@ class Arguments:
         self.values: list[int | float] = []
         self._array_type = array_type
         self._seen: dict[int, int] = {}
+        self._repeats = 0
         self.signature = self._flatten(tree)
 
     def _flatten(self, node: Any) -> Hashable:
         kind: type = type(node)
-        if isinstance(node, np.integer):
-            self.values.append(int(node))
-            return kind
+        if kind is tuple:
+            return tuple(map(self._flatten, node))
+        if (names := _traced_fields(kind)) is not None:
+            return self._flatten_dataclass(node, names) if names else (kind,)
         if isinstance(node, float):
             self.values.append(node)
             return float
+        if isinstance(node, np.integer):
+            self.values.append(int(node))
+            return kind
         if isinstance(node, complex):
             self.values += (node.real, node.imag)
             return complex
-        if kind is tuple:
-            return tuple([self._flatten(child) for child in node])
-        if (names := _traced_fields(kind)) is not None:
-            # An object that appears twice is passed once, so that its loads are shared.
-            if names and id(node) in self._seen:
-                return "again", self._seen[id(node)]
-            self._seen[id(node)] = len(self._seen)
-            return kind, *[self._flatten(getattr(node, name)) for name in names]
         if _is_array(node):
             self.values.append(self._address(node))
             return Pointer, node.dtype
         return kind, node
+
+    def _flatten_dataclass(self, node: Any, names: tuple[str, ...]) -> Hashable:
+        """An object that appears twice is passed once, so that its loads are shared.
+
+        Being frozen, one without such repeats remembers its result, to make the next bind quicker.
+        """
+        seen = self._seen
+        if id(node) in seen:
+            self._repeats += 1
+            return "again", seen[id(node)]
+        seen[id(node)] = len(seen)
+        first_member, first_value, repeats = len(seen), len(self.values), self._repeats
+        known: _Flattened | None = vars(node).get("_flattened")
+        if known and known.array_type is self._array_type and seen.keys().isdisjoint(known.members):
+            seen.update(zip(known.members, itertools.count(first_member)))
+            self.values += known.values
+            return known.signature
+        signature = type(node), *[self._flatten(getattr(node, name)) for name in names]
+        if repeats == self._repeats:
+            members, values = list(seen)[first_member:], self.values[first_value:]
+            vars(node)["_flattened"] = _Flattened(self._array_type, members, values, signature)
+        return signature
 
     def _address(self, array: Any) -> int:
         if not issubclass(type(array), self._array_type):
