@@ -150,13 +150,14 @@ def test_an_interruption_before_any_rename_or_sync(shared_folder, monkeypatch):
 def test_a_full_disk(whole, tmp_path, room, victim):
     job, reference = whole
     hmc("--job", job, "--out", tmp_path, "--trajectories", 4)
-    limit = (tmp_path / "history.csv").stat().st_size + room
     script = f"""if 1:
-        import resource, distqcd.hmc.chain as c, distqcd.cli.main as m
+        import os, resource, distqcd.hmc.chain as c, distqcd.cli.main as m
         row = c.history_row
-        def limited(*arguments):
-            resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
-            return row(*arguments)
+        def limited(trajectory, *rest):
+            if trajectory.number == 6:
+                limit = os.path.getsize("{tmp_path}/history.csv") + {room}
+                resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+            return row(trajectory, *rest)
         c.history_row = limited
         m.main()"""
     assert_refused(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import distqcd as dq
 from distqcd.cli.main import commands
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
@@ -56,3 +57,15 @@ def test_averages(data, tmp_path, case):
     assert found["plaquette"]["error"] <= 0.001
     assert max(pulls.values()) < 3, pulls
     assert 0.65 < found["accepted"]["mean"] < 0.93
+
+
+def test_memory_is_flat_over_200_trajectories():
+    U = dq.GaugeField.random("8x8x8x8", seed=1)
+    sea = [dq.Quarks(dq.Clover(U, kappa=0.133, csw=1.76))]
+    hmc, rows, held = dq.HMC(U, dq.GaugeAction(beta=5.6), sea, seed=1), [], []
+    for _ in range(200):
+        rows.append(hmc.trajectory().accepted)
+        held.append(U.lattice.device.held_bytes())
+    print(f"\n8^4: {hmc.steps} steps, acceptance {np.mean(rows[50:]):.2f}, bytes {held[49::50]}")
+    assert max(held[100:]) < 1.02 * max(held[:100])
+    assert np.mean(rows[50:]) > 0.65

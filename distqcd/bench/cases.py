@@ -79,7 +79,7 @@ _TRAJECTORIES: dict[str, tuple[str, dict[str, Any]]] = {
             "gauge": GaugeAction(beta=5.7),
             "sea": lambda links: [Quarks(_CLOVER(links))],
             "sweeps": 300,
-            "length": 0.25,
+            "length": 0.05,
             "steps": 5,
         },
     ),

@@ -61,16 +61,7 @@ def trajectory(
     """From a quenched field. `iterations` is per solve, and `solver_share` of the time."""
     links = bench.generated_field(lattice, sweeps, colors)
     warm_up = links.copy()
-    HMC(
-        warm_up,
-        gauge,
-        sea(warm_up),
-        seed=1,
-        length=1e-3,
-        steps=1,
-        action_tolerance=1e-3,
-        force_tolerance=1e-3,
-    ).trajectory()
+    HMC(warm_up, gauge, sea(warm_up), seed=1, length=1e-3, steps=1).trajectory()
     del warm_up
     hmc, done = HMC(links, gauge, sea(links), seed=1, thermalize=0, **options), []
     seconds = elapsed(links.lattice.placement, lambda: done.append(hmc.trajectory()))

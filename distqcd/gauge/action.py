@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from distqcd.errors import InputError
+from distqcd.fields.layout import PARITIES
+from distqcd.fields.precision import Precision
 from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
-from distqcd.fields.step import Step
 from distqcd.fields.sums import total
 from distqcd.gauge.algebra import AlgebraField, coefficients
 from distqcd.gauge.field import GaugeField, require_special
@@ -20,7 +23,7 @@ from distqcd.gauge.link_field import Sum
 from distqcd.gauge.paths import other_direction, path_product, zero_matrix
 from distqcd.kernels.control import summed
 from distqcd.kernels.integers import Int
-from distqcd.kernels.numbers import Real, Tensor, settled
+from distqcd.kernels.numbers import Real, Tensor
 from distqcd.parameters import real_number
 
 # Each shape's loops per site, and links per loop.
@@ -40,53 +43,57 @@ def weighted_staples(site: Site, links: Surroundings, weights: Sequence[Real]) -
     mu, path = site.column, partial(path_product, site, links, special=True)
     ahead, behind = (mu, 1), (mu, -1)
 
-    def planar(n: Int) -> Tensor:
-        nu, staples = other_direction(mu, n), np.zeros(())
-        for out, back in (((nu, 1), (nu, -1)), ((nu, -1), (nu, 1))):
-            rectangles = [
-                [out, ahead, ahead, back, behind],
-                [out, out, ahead, back, back],
-                [behind, out, ahead, ahead, back],
-            ]
-            staples = settled(staples + path([out, ahead, back]) * weights[0])
-            for steps in rectangles * (len(weights) > 1):
-                staples = settled(staples + path(steps) * weights[1])
-        return staples
+    def planar(sign: int, group: int, n: Int) -> Any:
+        nu = other_direction(mu, n)
+        out, back = (nu, sign), (nu, -sign)
+        # Each group has a loop of its own, since together they would spill a GPU's registers.
+        paths = [
+            [[out, ahead, back], [out, ahead, ahead, back, behind]][: len(weights)],
+            [[out, out, ahead, back, back]],
+            [[behind, out, ahead, ahead, back]],
+        ][group]
+        return sum(path(steps) * weights[len(steps) > 3] for steps in paths)
 
-    def bent(k: Int) -> Tensor:
-        n, staples = k >> 1, np.zeros(())
+    def bent(first: int, second: int, k: Int) -> Any:
+        n = k >> 1
         nu, rho = other_direction(mu, n), other_direction(mu, (n + 1 + (k & 1)) % 3)
-        for s, r in ((1, 1), (1, -1), (-1, 1), (-1, -1)):
-            steps = [(nu, s), (rho, r), ahead, (nu, -s), (rho, -r)]
-            staples = settled(staples + path(steps) * weights[2])
-        return staples
+        return path([(nu, first), (rho, second), ahead, (nu, -first), (rho, -second)]) * weights[2]
 
-    flat = summed(3, zero_matrix(links), planar)
-    return summed(6, flat, bent) if len(weights) > 2 else flat
+    staples, signs = zero_matrix(links), (1, -1)
+    for sign, group in itertools.product(signs, range(3 if len(weights) > 1 else 1)):
+        staples = summed(3, staples, partial(planar, sign, group))
+    for pair in itertools.product(signs, signs if len(weights) > 2 else ()):
+        staples = summed(6, staples, partial(bent, *pair))
+    return staples
 
 
 def links_for_shapes(links: GaugeField, shapes: int, parity: int) -> Surroundings:
     return links.around(parity, min(shapes, 2), max(shapes, 2))
 
 
-def _add_loops(site: Site, gradient: Sum, links: Surroundings, weights: tuple[Real, ...]) -> None:
+def loops_from_link(site: Site, links: Surroundings, weights: Sequence[Real]) -> Tensor:
     staples = weighted_staples(site, links, weights)
-    loops = path_product(site, links, [(site.column, 1)], special=True) @ adjoint(staples)
-    gradient.add(site, coefficients(loops))
-    site.add(np.trace(loops).real)
+    return path_product(site, links, [(site.column, 1)], special=True) @ adjoint(staples)
 
 
-def _through_links(links: GaugeField, weights: Sequence[float], into: AlgebraField) -> Step:
-    """Add the gradient of the sum of weight * Re tr loop. The step sums each loop once per link."""
-    given = tuple(map(float, weights))
-    return into.accumulate(_add_loops, lambda p: (links_for_shapes(links, len(given), p), given))
+def _add_gradient(site: Site, out: Sum, links: Surroundings, weights: tuple[Real, ...]) -> None:
+    out.add(site, coefficients(loops_from_link(site, links, weights)))
+
+
+def _add_traces(site: Site, links: Surroundings, weights: tuple[Real, ...]) -> None:
+    site.add(np.trace(loops_from_link(site, links, weights)).real)
 
 
 def _loop_sum(links: GaugeField, weights: Sequence[float]) -> float:
-    """The sum of weight * Re tr loop / N."""
-    shares = [w / length for w, (_, length) in zip(weights, SHAPES.values(), strict=False)]
-    sums = _through_links(links, shares, AlgebraField.zeros(links))
-    return float(total(links.lattice, sums).sum()) / links.colors
+    """The sum of weight * Re tr loop / N. Each loop is met once from each of its links."""
+    shares = tuple(w / length for w, (_, length) in zip(weights, SHAPES.values(), strict=False))
+    steps = [
+        links.lattice.bind(
+            _add_traces, p, 4, Precision.DOUBLE, links_for_shapes(links, len(shares), p), shares
+        )
+        for p in PARITIES
+    ]
+    return float(total(links.lattice, *steps).sum()) / links.colors
 
 
 class GaugeAction:
@@ -125,7 +132,10 @@ class GaugeAction:
 
     def add_gradient(self, links: GaugeField, weight: float, into: AlgebraField) -> None:
         """For links that are known to be in SU(N)."""
-        _through_links(links, [-weight * self.beta / links.colors * w for w in self.weights], into)
+        weights = tuple(-weight * self.beta / links.colors * w for w in self.weights)
+        into.accumulate(
+            _add_gradient, lambda p: (links_for_shapes(links, len(weights), p), weights)
+        )
 
     def gradient(self, links: GaugeField) -> AlgebraField:
         require_special(links, "a gauge action")

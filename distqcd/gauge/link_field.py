@@ -15,7 +15,6 @@ from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.shell import Shell, Surroundings
 from distqcd.fields.site import Site
-from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.transfer import export_local, gather_whole
 from distqcd.gauge.derived import Derived
@@ -122,18 +121,15 @@ class LinkField:
         *,
         per_site: bool = False,
         tuned: bool = True,
-    ) -> Step:
+    ) -> None:
         """Run function(site, Sum, *arguments(parity)), which adds once to every column.
 
-        It runs for each column, or once `per_site`. The step returned holds the kernel's sums.
+        It runs for each column, or once `per_site`.
         """
-        outs, sums = tuple(map(self.lattice.like, self.halves)), Step()
+        outs = tuple(map(self.lattice.like, self.halves))
         for parity, out in enumerate(outs):
             shape = parity, 1 if per_site else out.columns, Precision.DOUBLE
             given = Sum(out, self.halves[parity]), *arguments(parity)
-            step = self.lattice.bind(function, *shape, *given, tuned=tuned)
-            step()
-            sums |= Step(partials=step.partials)
+            self.lattice.bind(function, *shape, *given, tuned=tuned)()
         self.halves, self._shells = outs, {}
         self.changed()
-        return sums

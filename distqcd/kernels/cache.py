@@ -16,6 +16,8 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from distqcd.errors import SetupError
+
 _LOCK_SECONDS = 60
 _DIGEST_BYTES = 32
 
@@ -65,7 +67,10 @@ def private_copy(binary: bytes, suffix: str) -> Iterator[str]:
 
     Its name holds the digest because the dynamic loader takes equal paths for equal libraries.
     """
-    with tempfile.NamedTemporaryFile(suffix=sha256(binary).hexdigest() + suffix) as file:
-        file.write(binary)
-        file.flush()
-        yield file.name
+    try:
+        with tempfile.NamedTemporaryFile(suffix=sha256(binary).hexdigest() + suffix) as file:
+            file.write(binary)
+            file.flush()
+            yield file.name
+    except OSError as error:
+        raise SetupError(f"cannot load a kernel through the folder in TMPDIR: {error}") from None
