@@ -2,6 +2,7 @@
 
 from distqcd.comm.console import print
 from distqcd.comm.failure import install_exception_hook
+from distqcd.comm.groups import side_by_side
 from distqcd.dirac.even_odd import EvenOdd
 from distqcd.dirac.gamma import GAMMA, GAMMA5
 from distqcd.dirac.gorkov import Gorkov
@@ -9,7 +10,7 @@ from distqcd.dirac.normal import Normal
 from distqcd.dirac.staggered import HISQ, Asqtad, Staggered
 from distqcd.dirac.twisted import TwistedDoublet, TwistedMass
 from distqcd.dirac.wilson import Clover, Wilson
-from distqcd.errors import ConvergenceError, DistqcdError, InputError, SetupError
+from distqcd.errors import CancelledError, ConvergenceError, DistqcdError, InputError, SetupError
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.quark_field import QuarkField
 from distqcd.gauge.action import GaugeAction
@@ -31,6 +32,7 @@ from distqcd.measure.effective_mass import effective_mass, plateau_mass
 from distqcd.measure.mesons import MESONS, meson, mesons
 from distqcd.measure.sources import gaussian_source, point_source
 from distqcd.measure.two_color import two_color_observables
+from distqcd.service.client import Client
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,7 +42,9 @@ __all__ = [
     "HMC",
     "MESONS",
     "Asqtad",
+    "CancelledError",
     "Chain",
+    "Client",
     "Clover",
     "ConvergenceError",
     "DistqcdError",
@@ -73,6 +77,7 @@ __all__ = [
     "polyakov_loop",
     "print",
     "save",
+    "side_by_side",
     "solve",
     "solve_each",
     "solve_shifted",

@@ -17,5 +17,9 @@ class SetupError(DistqcdError, RuntimeError):
     """The machine lacks something: a compiler, a GPU, a matching MPI or memory."""
 
 
+class CancelledError(Exception):
+    """A job of the service was cancelled. It passes the handlers that skip a bad input."""
+
+
 class ConvergenceError(DistqcdError, ArithmeticError):
     """A solve missed its tolerance with every method and precision allowed."""

@@ -19,3 +19,9 @@ def whole_number(value: object, name: str, limit: int = 1 << 32) -> int:
     if not isinstance(value, Integral) or not 0 <= int(value) < limit:
         raise InputError(f"{name} must be a whole number from 0 to {limit - 1}, not {value!r}")
     return int(value)
+
+
+def tadpole_factor(value: object) -> float:
+    if not 0.1 <= (u0 := real_number(value, "u0")) <= 10:
+        raise InputError(f"the tadpole factor u0 must lie between 0.1 and 10, not {value}")
+    return u0

@@ -252,12 +252,41 @@ def test_it_stops_before_slurms_limit(whole, tmp_path, monkeypatch):
     summary = hmc("--job", whole[0], "--out", tmp_path, "--trajectories", 100_000)
     assert summary["stopped"] == "walltime"
     assert (tmp_path / "checkpoint.lime").stat().st_mtime < end - 20
-    assert (
-        hmc("--job", whole[0], "--out", tmp_path, "--trajectories=100000", "--walltime=0:01")[
-            "trajectories"
-        ]
-        == summary["trajectories"]
+    with pytest.raises(dq.InputError, match="no room for a trajectory"):
+        hmc("--job", whole[0], "--out", tmp_path, "--trajectories=100000", "--walltime=0:01")
+
+
+def test_a_longer_thermalisation_and_another_integrator(whole, tmp_path):
+    job, reference = whole
+    shutil.copytree(reference, tmp_path, dirs_exist_ok=True)
+    flags = "--job", job, "--out", tmp_path
+    assert hmc(*flags, "--thermalize=7")["measured"] == 1
+    with pytest.raises(dq.InputError, match="tuned for another integrator"):
+        hmc(*flags, "--integrator=leapfrog")
+    hmc(
+        *flags,
+        "--integrator=leapfrog,leapfrog",
+        "--steps=1",
+        "--length=0.7",
+        "--thermalize=100",
+        "--trajectories=9",
     )
+    last = table(tmp_path / "history.csv")[-1]
+    assert (float(last["dH"]) > 8, last["accepted"]) == (True, "0")
+
+
+def test_a_chain_that_does_not_move_is_stopped(tmp_path):
+    flags = "--lattice=2x2x2x2", "--colors=2", "--gauge", "beta=9", "--start=cold", "--steps=1"
+    with pytest.raises(dq.ConvergenceError, match="in a row were rejected"):
+        hmc(*flags, "--trajectories=100", "--save-every=0", "--out", tmp_path)
+
+
+def test_resuming_needs_no_start_file(whole, tmp_path):
+    start = shutil.copy(whole[1] / "cfg.000008.ildg", tmp_path)
+    flags = "--gauge", "beta=2", "--start", start, "--out", tmp_path / "run"
+    hmc(*flags, "--trajectories=1")
+    Path(start).unlink()
+    assert hmc(*flags, "--trajectories=2")["added"] == 1
 
 
 def test_durations():

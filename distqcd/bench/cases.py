@@ -10,7 +10,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from distqcd.bench.dynamics import gauge_force, quark_force, trajectory
-from distqcd.bench.measurements import Bench, Result, fatten, halo, hop, propagator, sweep
+from distqcd.bench.measurements import (
+    Bench,
+    Result,
+    fatten,
+    hop,
+    hop_with_breakdown,
+    propagator,
+    sweep,
+)
 from distqcd.comm.placement import Placement
 from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.staggered import HISQ, Asqtad, Staggered
@@ -29,20 +37,21 @@ class Case(NamedTuple):
     measure: Callable[[Bench, str], Result]
 
 
-_DOUBLET = partial(TwistedDoublet, kappa=0.1342, mu=0.05, epsilon=0.03)
+DOUBLET = partial(TwistedDoublet, kappa=0.1342, mu=0.05, epsilon=0.03)
 _GORKOV = partial(Gorkov, kappa=0.168, chemical_potential=0.5, diquark=0.04)
 _CLOVER = partial(Clover, kappa=0.1342, csw=1.769)
 # With the conventional count of floating-point operations per site.
+WILSON_HOP: dict[str, Any] = {"make": partial(Wilson, kappa=0.12), "flops": 1320}
 _HOPS = {
-    "wilson": partial(hop, make=partial(Wilson, kappa=0.12), flops=1320),
+    "wilson": partial(hop, **WILSON_HOP),
     "clover": partial(hop, make=partial(Clover, kappa=0.12, csw=1.0), flops=1824),
-    "doublet": partial(hop, make=_DOUBLET, flops=2880),
+    "doublet": partial(hop, make=DOUBLET, flops=2880),
     "hisq": partial(hop, make=partial(HISQ, mass=0.5), flops=1146),
 }
 _FP32_HOPS = {
     "su2": partial(hop, make=partial(Wilson, kappa=0.12), flops=624, colors=2),
     "gorkov": partial(hop, make=_GORKOV, flops=1344, colors=2),
-    "temporal": partial(hop, make=partial(Wilson, kappa=0.12), flops=1320, temporal=True),
+    "temporal": partial(hop, **WILSON_HOP, temporal=True),
 }
 _MEDIUM, _SIXTEEN = "24x24x24x48", "16x16x16x16"
 _SOLVES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -63,7 +72,7 @@ _OTHER_SOLVES: dict[str, dict[str, Any]] = {
     "wilson": {"make": partial(Wilson, kappa=0.155)},
     "twisted": {"make": partial(TwistedMass, kappa=0.157, mu=0.02)},
     "twisted-clover": {"make": partial(TwistedMass, kappa=0.1352, mu=0.02, csw=1.769)},
-    "doublet": {"make": partial(_DOUBLET, kappa=0.157)},
+    "doublet": {"make": partial(DOUBLET, kappa=0.157)},
     "staggered": {"make": partial(Staggered, mass=0.01)},
     "asqtad": {"make": partial(Asqtad, mass=0.01, u0=0.878)},
     "hisq": {"make": partial(HISQ, mass=0.01)},
@@ -72,16 +81,16 @@ _OTHER_SOLVES: dict[str, dict[str, Any]] = {
 
 
 _HISQ_SEA = ((2, 0.02, 0.0, (0.1,)), (1, 0.1, 0.0, ()), (1, 0.635, -0.2308, ()))
+SHORT_TRAJECTORY: dict[str, Any] = {
+    "gauge": GaugeAction(beta=5.7),
+    "length": 0.05,
+    "steps": 5,
+    "integrator": "force-gradient",
+}
 _TRAJECTORIES: dict[str, tuple[str, dict[str, Any]]] = {
     "clover-24x48": (
         _MEDIUM,
-        {
-            "gauge": GaugeAction(beta=5.7),
-            "sea": lambda links: [Quarks(_CLOVER(links))],
-            "sweeps": 300,
-            "length": 0.05,
-            "steps": 5,
-        },
+        {**SHORT_TRAJECTORY, "sea": lambda links: [Quarks(_CLOVER(links))], "sweeps": 300},
     ),
     "hisq-16": (
         _SIXTEEN,
@@ -105,8 +114,10 @@ _TRAJECTORIES: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def _halo(transport: str, columns: int, lattice: str = _LARGE) -> Case:
-    options = {**_HOPS["wilson"].keywords, "precision": Precision.SINGLE, "columns": columns}
-    return Case(lattice, partial(halo, transport=transport, **options))
+    options = {**WILSON_HOP, "precision": Precision.SINGLE, "columns": columns}
+    return Case(
+        lattice, partial(hop_with_breakdown, self_exchange="xyzt", transport=transport, **options)
+    )
 
 
 def _cases() -> Iterator[tuple[str, Case]]:

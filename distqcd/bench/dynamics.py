@@ -49,17 +49,19 @@ def quark_force(bench: Bench, lattice: str, *, make: MakeOperator) -> Result:
 
 
 def trajectory(
-    bench: Bench,
-    lattice: str,
+    bench: Bench, lattice: str, *, colors: int = 3, sweeps: int = 50, **options: Any
+) -> Result:
+    return trajectory_from(bench.generated_field(lattice, sweeps, colors), **options)
+
+
+def trajectory_from(
+    links: GaugeField,
     *,
     gauge: GaugeAction,
     sea: Callable[[GaugeField], list[Quarks]],
-    colors: int = 3,
-    sweeps: int = 50,
     **options: Any,
 ) -> Result:
-    """From a quenched field. `iterations` is per solve, and `solver_share` of the time."""
-    links = bench.generated_field(lattice, sweeps, colors)
+    """`iterations` is per solve, and `solver_share` of the time."""
     warm_up = links.copy()
     HMC(warm_up, gauge, sea(warm_up), seed=1, length=1e-3, steps=1).trajectory()
     del warm_up

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import fmean, median
 from typing import Any
 
-from distqcd.bench.timing import elapsed, median_seconds, step_seconds
+from distqcd.bench.timing import elapsed, median_seconds, spread, step_samples
 from distqcd.comm.console import progress
 from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.staggered import Staggered
@@ -19,7 +20,7 @@ from distqcd.fields.layout import EVEN, ODD
 from distqcd.fields.linear import Sink, Store
 from distqcd.fields.precision import Precision
 from distqcd.fields.step import Step
-from distqcd.fields.storage import SiteArray
+from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.sums import bind_fold
 from distqcd.fields.transfer import import_local
 from distqcd.gauge.field import GaugeField
@@ -88,7 +89,7 @@ def hop(
 
     halves = tuple(converted(sites, half, precision) for half in noise.halves)
     step = bind(EVEN, halves, Store(halves[EVEN]))
-    seconds = step_seconds(sites.placement, step)
+    seconds = median(timings := step_samples(sites.placement, step))
     # The last column, since its indices are the largest.
     exact = operator.evaluate(noise[-1], Precision.DOUBLE, bind, (EVEN,))
     rounded = exact.zeros_like()
@@ -102,6 +103,7 @@ def hop(
     parts = _phases(sites, step, halves[EVEN]) if phases else {}
     return {
         "seconds": seconds / columns,
+        "spread": spread(timings),
         "gflops": flops * columns * sites.volume / 2 / seconds / 1e9,
         "share_of_floor": floor / seconds,
         "error": (rounded - exact).norm() / exact.norm(),
@@ -113,12 +115,17 @@ def _discard(_thread: Thread) -> None:
     pass
 
 
-def halo(bench: Bench, lattice: str, **options: Any) -> Result:
-    """A hop with self-exchange: by default, with overlap, without, and each phase of it alone."""
-    result = hop(bench, lattice, self_exchange="xyzt", **options)
+def face_bytes(local: Sequence[int], mu: int) -> int:
+    """What one column of an fp32 Wilson hop sends through one face."""
+    half_spinor = Record((2, 3), Precision.SINGLE)
+    return half_spinor.nbytes * math.prod(local) // local[mu] // 2
+
+
+def hop_with_breakdown(bench: Bench, lattice: str, **options: Any) -> Result:
+    """A hop with halos: by default, with overlap, without, and each phase of it alone."""
+    result = hop(bench, lattice, **options)
     with_overlap, without = (
-        hop(bench, lattice, self_exchange="xyzt", overlap=each, phases=each, **options)
-        for each in (True, False)
+        hop(bench, lattice, overlap=each, phases=each, **options) for each in (True, False)
     )
     return {
         **with_overlap,
@@ -141,7 +148,7 @@ def _phases(lattice: Lattice, step: Step, result: SiteArray) -> Result:
         "exterior": stencil.exterior,
         "sums": bind_fold(lattice, Step(partials=norm.partials), _discard),
     }
-    return {name: step_seconds(lattice.placement, each) for name, each in steps.items()}
+    return {name: median(step_samples(lattice.placement, each)) for name, each in steps.items()}
 
 
 def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Result:

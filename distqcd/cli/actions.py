@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -48,7 +47,7 @@ def _numbers(
     return [click.FLOAT(word, option) for word in words]
 
 
-def operator_maker(action: str, options: dict[str, Any]) -> Callable[..., DiracOperator]:
+def operator_maker(action: str, options: dict[str, Any]) -> partial[DiracOperator]:
     """It takes the links and one of `parameter_sets`."""
     rho, steps = options["stout_rho"], options["stout_steps"]
     if rho is None and steps is not None:

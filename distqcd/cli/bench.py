@@ -7,14 +7,27 @@ from typing import Any
 
 import click
 
-from distqcd.bench.cases import CASES, default_cases, matching
+from distqcd.bench.cases import CASES, DOUBLET, Case, default_cases, matching
 from distqcd.bench.measurements import Bench
+from distqcd.bench.memory import propagator_bytes
 from distqcd.bench.timing import copy_bandwidth
+from distqcd.cli.dry_run import DryRun, print_plans
 from distqcd.cli.options import common_options
 from distqcd.cli.output import print_json, print_table
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.placement import place
+
+
+def _plan(
+    run: DryRun, cases: dict[str, Case], lattice: str | None, columns: int | None, as_json: bool
+) -> None:
+    """Every lattice is sized for the largest case, the doublet's propagator."""
+    plans = []
+    for extents in dict.fromkeys(lattice or case.lattice for case in cases.values()):
+        largest = DOUBLET(links := run.links(extents, 3))
+        plans.append(run.plan(links, *propagator_bytes([largest], max(columns or 0, 24))))
+    print_json({"lattices": plans}) if as_json else print_plans(plans)
 
 
 @click.command(epilog="\b\nCases:\n" + "\n".join(CASES))
@@ -30,9 +43,13 @@ def bench(
     columns: int | None,
     placement: dict[str, Any],
     as_json: bool,
+    dry_run: DryRun | None,
 ) -> None:
     """Time hops (per column), solves, halos, forces and more. CASES may hold wildcards."""
     chosen = {name: CASES[name] for name in matching(cases)}
+    if dry_run:
+        _plan(dry_run, chosen or CASES, lattice, columns, as_json)
+        return
     where = place(communicator(), placement["device"], placement["transport"])
     chosen = chosen or default_cases(where)
     shared, results = Bench(placement, copy_bandwidth(where), columns), {}

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from distqcd.bench.memory import link_bytes
+from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.options import PATH, choice, common_options
 from distqcd.cli.output import print_json, print_table
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.errors import InputError
+from distqcd.fields.random import fresh_seed
 from distqcd.gauge import heatbath as algorithm
+from distqcd.gauge.action import GaugeAction
 from distqcd.gauge.field import GaugeField
 from distqcd.io.atomic import require_writable
 from distqcd.io.writing import save
@@ -21,8 +25,9 @@ from distqcd.io.writing import save
 _ROWS_SHOWN = 20
 
 
-def _require_unused(paths: list[Path]) -> None:
-    require_writable(paths[0])
+def _require_unused(paths: list[Path], require_room: Callable[[Path], None]) -> None:
+    if paths:
+        require_room(paths[0])
     if taken := next((path for path in paths if path.exists()), None):
         raise InputError(f"{taken} exists and would be overwritten: choose another --out")
 
@@ -61,23 +66,29 @@ def heatbath(
     start: str,
     placement: dict[str, Any],
     as_json: bool,
+    dry_run: DryRun | None,
 ) -> None:
     """Generate quenched configurations with the Wilson gauge action."""
     if thermalize > sweeps:
         raise InputError(f"--thermalize {thermalize} exceeds --sweeps {sweeps}, which includes it")
     if save_every and out is None:
         raise InputError("--save-every needs --out")
-    comm = communicator()
-    chain_seed = comm.on_root(lambda: secrets.randbits(48)) if seed is None else seed
-    if start == "hot":
-        links = GaugeField.random(lattice, colors, seed=chain_seed, **placement)
-    else:
-        links = GaugeField.unit(lattice, colors, **placement)
+    GaugeAction(beta=beta)  # Refuse a bad one before anything is made.
     files: dict[int, Path] = {}
     if out is not None:
         regular = range(thermalize + save_every, sweeps, save_every) if save_every else ()
         files = {sweep: out / f"cfg.{sweep:06d}.ildg" for sweep in (*regular, sweeps)}
-        comm.on_root(lambda: _require_unused(list(files.values())))
+    if dry_run:
+        _require_unused(list(files.values()), require_creatable)
+        dry_run.report(dry_run.links(lattice, colors), link_bytes(colors))
+        return
+    comm = communicator()
+    chain_seed = comm.on_root(fresh_seed) if seed is None else seed
+    if start == "hot":
+        links = GaugeField.random(lattice, colors, seed=chain_seed, **placement)
+    else:
+        links = GaugeField.unit(lattice, colors, **placement)
+    comm.on_root(lambda: _require_unused(list(files.values()), require_writable))
 
     chain = {"beta": beta, "seed": chain_seed, "start": start, "overrelaxation": overrelaxation}
     plaquettes = []

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-import secrets
+import operator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from distqcd.bench.memory import hmc_bytes
 from distqcd.cli.actions import action_options, operator_maker, parameter_sets
+from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.job_file import Listed, Table
 from distqcd.cli.options import PATH, choice, common_options
 from distqcd.cli.output import print_json, print_table
 from distqcd.cli.plots import plot_history
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
+from distqcd.comm.grid import show
 from distqcd.errors import InputError
+from distqcd.fields.random import fresh_seed
 from distqcd.gauge.action import GAUGE_ACTIONS, GaugeAction
 from distqcd.gauge.field import GaugeField
 from distqcd.hmc.chain import SAVE_EVERY, Chain
-from distqcd.hmc.checkpoint import Checkpoints
+from distqcd.hmc.checkpoint import Checkpoints, physics_of
 from distqcd.hmc.integrator import SCHEMES
 from distqcd.hmc.quarks import Quarks
 from distqcd.hmc.sampler import ACTION_TOLERANCE, FORCE_TOLERANCE, HMC, THERMALIZE
-from distqcd.hmc.stopping import noting_sigusr1
+from distqcd.hmc.stopping import noting_sigusr1, seconds_in
 from distqcd.inversion.strategy import MAX_ITERATIONS
 from distqcd.io.reading import load
 
@@ -54,8 +58,13 @@ def _keys(table: click.Command) -> str:
     return ", ".join(str(parameter.name) for parameter in table.params)
 
 
-def _quarks(table: dict[str, Any], links: GaugeField) -> Quarks:
-    parameters, *others = parameter_sets(table["action"], table)
+def _quarks(table: dict[str, Any], links: GaugeField, u0: float | None) -> Quarks:
+    try:
+        parameters, *others = parameter_sets(table["action"], table)
+    except InputError as error:
+        raise InputError(f"in the table quarks: {str(error).replace('--', '')}") from None
+    if table["action"] == "asqtad" and u0 is not None:
+        parameters.setdefault("u0", u0)  # MILC has one for both.
     if others:
         raise InputError("a table of quarks takes one value per parameter: add a table for another")
     splitting = {key: table[key] for key in ("flavors", "hasenbusch", "level", "pseudofermions")}
@@ -63,15 +72,24 @@ def _quarks(table: dict[str, Any], links: GaugeField) -> Quarks:
 
 
 def _first_links(
-    start: str, lattice: str | None, colors: int | None, seed: int, placement: dict[str, Any]
+    start: str,
+    lattice: str | None,
+    colors: int | None,
+    seed: int,
+    placement: dict[str, Any],
+    dry_run: DryRun | None,
 ) -> GaugeField:
     if start not in ("hot", "cold"):
-        links = load(start, lattice, **placement)
+        links = (
+            dry_run.links_in(Path(start), lattice) if dry_run else load(start, lattice, **placement)
+        )
         if colors not in (None, links.colors):
             raise InputError(f"{start} has {links.colors} colours, not {colors}")
         return links
     if lattice is None:
         raise InputError(f"a {start} start needs the extents: give --lattice")
+    if dry_run:
+        return dry_run.links(lattice, colors or 3)
     make = partial(GaugeField.random, seed=seed) if start == "hot" else GaugeField.unit
     return make(lattice, colors or 3, **placement)
 
@@ -154,27 +172,39 @@ def hmc(
     walltime: str | None,
     placement: dict[str, Any],
     as_json: bool,
+    dry_run: DryRun | None,
     **options: Any,
 ) -> None:
     """Generate an ensemble by Hybrid Monte Carlo. Running the same command again resumes it.
 
     --job also takes su2hmc's midout.
     """
-    comm, checkpoints = communicator(), Checkpoints(out)
+    checkpoints, on_root = Checkpoints(out), operator.call if dry_run else communicator().on_root
+    stored = on_root(checkpoints.stored_physics)
     if seed is None:
-        stored = comm.on_root(checkpoints.stored_seed)
-        seed = comm.on_root(lambda: secrets.randbits(48)) if stored is None else stored
+        seed = stored["seed"] if stored else on_root(fresh_seed)
     if colors is None and any(table["action"] == "gorkov" for table in quarks):
         colors = 2
-    start = start.lower() if start.lower() in ("hot", "cold") else start
-    # A chain that is under way no longer needs its first file.
-    gone = lattice and comm.on_root(lambda: checkpoints.present() and not Path(start).exists())
-    links = _first_links("cold" if gone else start, lattice, colors, seed, placement)
-    sea = [_quarks(table, links) for table in quarks]
+    start = source = start.lower() if start.lower() in ("hot", "cold") else start
+    if stored and Path(start).name == stored["start"] not in ("hot", "cold"):
+        # A chain that is under way no longer needs its first file.
+        source, lattice, colors = (
+            "cold",
+            lattice or show(stored["lattice"]),
+            colors or stored["colors"],
+        )
+    links = _first_links(source, lattice, colors, seed, placement, dry_run)
+    sea = [_quarks(table, links, gauge["u0"]) for table in quarks]
     flavors = sum(each.flavors for each in sea)
     action = GaugeAction(gauge["action"], beta=gauge["beta"], u0=gauge["u0"], flavors=flavors)
     keeping = {key: options.pop(key) for key in _CHAIN_OPTIONS}
     sampler = HMC(links, action, sea, seed=seed, gauge_level=gauge["level"], **options)
+    if dry_run:
+        require_creatable(checkpoints.latest)
+        checkpoints.require_physics(physics_of(sampler, Path(start).name))
+        seconds_in(1 if walltime is None else walltime)
+        dry_run.report(links, hmc_bytes(links.colors, sea))
+        return
     summary = Chain(sampler, out, start=Path(start).name, **keeping).run(
         trajectories, walltime=walltime, plot=partial(plot_history, out / "history.png")
     )

@@ -8,21 +8,34 @@ from typing import Any
 import click
 import numpy as np
 
+from distqcd.bench.memory import link_bytes
+from distqcd.cli.dry_run import DryRun
 from distqcd.cli.options import PATH, common_options, lattice_option
 from distqcd.cli.output import print_json
+from distqcd.cli.resident import configuration
 from distqcd.comm import console
 from distqcd.comm.grid import show
 from distqcd.io.checksums import hexadecimal
-from distqcd.io.reading import load_with_header, read_provenance
+from distqcd.io.reading import read_provenance
 
 
 @click.command()
 @click.argument("file", type=PATH)
 @lattice_option
 @common_options
-def info(file: Path, lattice: str | None, placement: dict[str, Any], as_json: bool) -> None:
+def info(
+    file: Path,
+    lattice: str | None,
+    placement: dict[str, Any],
+    as_json: bool,
+    dry_run: DryRun | None,
+) -> None:
     """Read and verify a gauge file, and describe it."""
-    links, header = load_with_header(file, lattice, **placement)
+    if dry_run:
+        outline = dry_run.links_in(file, lattice)
+        dry_run.report(outline, link_bytes(outline.colors))
+        return
+    links, header, _ = configuration(file, lattice, placement)
     plaquettes = links.plaquettes()
     facts = {
         "file": str(file),

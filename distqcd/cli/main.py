@@ -7,19 +7,18 @@ from functools import partial
 
 import click
 
-from distqcd.cli.bench import bench
-from distqcd.cli.heatbath import heatbath
-from distqcd.cli.hmc import hmc
-from distqcd.cli.info import info
-from distqcd.cli.spectrum import spectrum
+from distqcd.cli.jobs import JOB_COMMANDS, cause_of
+from distqcd.cli.scaling import scaling
+from distqcd.cli.serve import serve, submit
+from distqcd.cli.split import split
 from distqcd.comm.communicator import communicator
 from distqcd.comm.failure import report_once
 from distqcd.comm.launcher import launched
-from distqcd.errors import DistqcdError
+from distqcd.errors import CancelledError, DistqcdError
 
 
 @click.group(
-    commands=[info, heatbath, hmc, spectrum, bench],
+    commands=[*JOB_COMMANDS.values(), scaling, serve, submit, split],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="distqcd")
@@ -37,7 +36,6 @@ def main() -> None:
     except click.ClickException as error:
         report_once(error, error.show)
         sys.exit(error.exit_code)
-    except (DistqcdError, MemoryError) as error:
-        cause = f"out of memory: {error}" if isinstance(error, MemoryError) else error
-        report_once(error, partial(click.echo, f"Error: {cause}", err=True))
+    except (DistqcdError, CancelledError, MemoryError) as error:
+        report_once(error, partial(click.echo, f"Error: {cause_of(error)}", err=True))
         sys.exit(1)

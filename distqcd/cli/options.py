@@ -9,8 +9,13 @@ from typing import Any
 
 import click
 
+from distqcd.cli.dry_run import DryRun
 from distqcd.cli.job_file import as_defaults, read_job
+from distqcd.comm.communicator import communicator
+from distqcd.comm.launcher import launched
+from distqcd.comm.library import running_mpi
 from distqcd.comm.placement import DEVICES, TRANSPORTS
+from distqcd.errors import InputError
 
 Command = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
@@ -26,12 +31,22 @@ def choice(*names: str) -> click.Choice[str]:
 
 
 def _read_job(context: click.Context, _own: click.Parameter, path: Path | None) -> None:
-    if path is not None:
-        job = read_job(path, context.command)
-        context.default_map = as_defaults(job, context.command, f"the job file {path}")
+    """A service's defaults lie under the file, and a client's options (`obj`) over it."""
+    job = {} if path is None else read_job(path, context.command)
+    from_file = as_defaults(job, context.command, f"the job file {path}")
+    context.default_map = {**(context.default_map or {}), **from_file, **(context.obj or {})}
 
 
-_PLACEMENT_OPTIONS = {
+job_option = click.option(
+    "--job",
+    type=PATH,
+    is_eager=True,
+    expose_value=False,
+    callback=_read_job,
+    help="A TOML file of these options. Flags win over it.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+_PLACEMENT_OPTIONS: dict[str, dict[str, Any]] = {
     "device": {"type": choice(*DEVICES), "default": "auto", "help": "Where to compute."},
     "grid": {"metavar": "XxYxZxT", "help": "Ranks per direction.  [default: least surface]"},
     "transport": {
@@ -43,6 +58,7 @@ _PLACEMENT_OPTIONS = {
         "type": bool,
         "help": "Compute the interior while halos travel.  [default: where faster]",
     },
+    "reproducible": {"is_flag": True, "help": "Give the same bits on any grid."},
     "self_exchange": {
         "metavar": "DIRECTIONS",
         "default": "",
@@ -51,21 +67,34 @@ _PLACEMENT_OPTIONS = {
 }
 
 
-def common_options(command: Command) -> Command:
-    """Add --job, --json (as `as_json`) and the keywords of `Lattice` (as `placement`)."""
+def placement_options(command: Command) -> Command:
+    """Add the keywords of `Lattice`, as `placement`, and hold all ranks to the same options."""
 
     @wraps(command)
     def gathered(**options: Any) -> None:
+        if running_mpi():
+            communicator().require_same(command=command.__name__, **options)
         placement = {name: options.pop(name) for name in _PLACEMENT_OPTIONS}
         command(placement=placement, **options)
 
-    job = {"type": PATH, "is_eager": True, "expose_value": False, "callback": _read_job}
-    settings: list[tuple[list[str], Any]] = [
-        *(([f"--{name.replace('_', '-')}"], each) for name, each in _PLACEMENT_OPTIONS.items()),
-        (["--json", "as_json"], {"is_flag": True, "help": "Print one JSON document."}),
-        (["--job"], {**job, "help": "A TOML file of these options. Flags win over it."}),
-    ]
     decorated: Command = gathered
-    for names, attributes in reversed(settings):
-        decorated = click.option(*names, **attributes)(decorated)
+    for name, attributes in reversed(_PLACEMENT_OPTIONS.items()):
+        decorated = click.option(f"--{name.replace('_', '-')}", **attributes)(decorated)
     return decorated
+
+
+def common_options(command: Command) -> Command:
+    """Add `placement`, `as_json`, --job, and `dry_run`, which is None in a real run."""
+
+    @click.option("--dry-run", is_flag=True, help="Check the job, and print its grid and memory.")
+    @click.option("--ranks", type=click.IntRange(1, 1 << 20), help="For --dry-run.  [default: 1]")
+    @wraps(command)
+    def planned(dry_run: bool, ranks: int | None, **options: Any) -> None:
+        if ranks and not dry_run:
+            raise InputError(
+                "--ranks goes with --dry-run; mpirun or srun starts the ranks of a run"
+            )
+        plan = DryRun(ranks or launched().size, options["placement"]["grid"], options["as_json"])
+        command(dry_run=plan if dry_run else None, **options)
+
+    return json_option(job_option(placement_options(planned)))

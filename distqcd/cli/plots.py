@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,10 @@ _SUFFIXES = (".png", ".pdf", ".svg")
 _HISTORIES = "plaquette", "dH", "polyakov", "pbp", "qq", "density"
 
 
-def require_plot_path(path: Path) -> None:
+def require_plot_path(path: Path, require_room: Callable[[Path], None] = require_writable) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"the plot {path} must end in {' or '.join(_SUFFIXES)}")
-    require_writable(path)
+    require_room(path)
 
 
 def save_figure(figure: Any, path: Path) -> None:
@@ -55,15 +56,43 @@ def plot_effective_masses(path: Path, action: str, spectra: list[Spectrum]) -> N
     save_figure(figure, path)
 
 
-def plot_history(path: Path, rows: list[Row]) -> None:
+def plot_history(path: Path, rows: list[Row], measured: int) -> None:
     from matplotlib.figure import Figure
 
     names = [name for name in _HISTORIES if name in rows[0]]
     figure = Figure(figsize=(8, 0.5 + 1.5 * len(names)), layout="constrained")
-    thermalizing = [int(row["trajectory"]) for row in rows if row["thermalizing"] == "1"]
     for axes, name in zip(figure.subplots(len(names), sharex=True), names, strict=True):
         axes.plot(*column(rows, name), linewidth=0.8, marker="." * (len(rows) < 100))
-        axes.axvspan(0, max(thermalizing, default=0), color="0.9")
+        axes.axvspan(0, len(rows) - measured, color="0.9")
         axes.set(ylabel=name, yscale="symlog" if name == "dH" else "linear")
     axes.set(xlabel="trajectory (thermalisation is shaded)", xlim=(0, None))
+    save_figure(figure, path)
+
+
+def plot_scaling(path: Path, rows: list[dict[str, Any]]) -> None:
+    from matplotlib.figure import Figure
+
+    ladders = list(dict.fromkeys(row["ladder"] for row in rows))
+    figure = Figure(figsize=(1 + 4.5 * len(ladders), 7.5), layout="constrained")
+    panels = figure.subplots(2, len(ladders), sharex="col", squeeze=False).T
+    for ladder, (speedup, efficiency) in zip(ladders, panels, strict=True):
+        own = [row for row in rows if row["ladder"] == ladder]
+        counts, first = sorted({row["ranks"] for row in own}), own[0]
+        speedup.plot(counts, np.divide(counts, first["ranks"]), "k:", label="ideal")
+        efficiency.axhline(1, color="k", linestyle=":")
+        for number, name in enumerate(("hop", "solve", "trajectory")):
+            for kind, style in (("measured", "o-"), ("prediction", "x--")):
+                if chosen := [r for r in own if r["kind"] == kind and f"{name}_speedup" in r]:
+                    ranks, look = [r["ranks"] for r in chosen], f"C{number}{style}"
+                    speedup.plot(
+                        ranks, [r[f"{name}_speedup"] for r in chosen], look, label=f"{name}, {kind}"
+                    )
+                    efficiency.plot(ranks, [r[f"{name}_efficiency"] for r in chosen], look)
+        size = first["lattice"] if ladder == "strong" else f"{first['local_lattice']} per rank"
+        speedup.set(xscale="log", yscale="log", ylabel="speed-up", title=f"{ladder}: {size}")
+        speedup.legend()
+        efficiency.set(xlabel="ranks", ylabel="efficiency", ylim=(0, None))
+        efficiency.set_xticks(counts, map(str, counts))
+        efficiency.set_xticks([], minor=True)
+    figure.suptitle(rows[0]["device"])
     save_figure(figure, path)

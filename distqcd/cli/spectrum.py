@@ -9,10 +9,13 @@ from typing import Any
 
 import click
 
+from distqcd.bench.memory import propagator_bytes
 from distqcd.cli.actions import Parameters, action_options, describe, operator_maker, parameter_sets
+from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.options import PATH, choice, common_options, lattice_option
 from distqcd.cli.output import print_json
 from distqcd.cli.plots import plot_effective_masses, require_plot_path
+from distqcd.cli.resident import Loaded, configuration
 from distqcd.cli.spectrum_report import Configuration, Spectrum
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
@@ -21,11 +24,8 @@ from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.operator import DiracOperator
 from distqcd.errors import ConvergenceError, DistqcdError, InputError
 from distqcd.fields.precision import PRECISION_NAMES
-from distqcd.gauge.field import GaugeField
 from distqcd.inversion.solve import solve_each
 from distqcd.inversion.strategy import MAX_ITERATIONS, METHODS, TOLERANCE, Settings, Strategy
-from distqcd.io.header import Header
-from distqcd.io.reading import load_with_header
 from distqcd.measure.effective_mass import effective_mass
 from distqcd.measure.mesons import mesons
 from distqcd.measure.sources import gaussian_source, point_source
@@ -35,14 +35,14 @@ _NOISE_VECTORS = 8
 
 
 def _measure(
-    make: Callable[..., DiracOperator],
+    make: partial[DiracOperator],
     quarks: list[Parameters],
     settings: Settings,
     noise: tuple[int, int],
-    links: GaugeField,
-    checksum: int,
+    loaded: Loaded,
 ) -> Iterator[Configuration]:
-    operators = [make(links, **parameters) for parameters in quarks]
+    links, checksum = loaded.links, loaded.header.found_checksum[0]
+    operators = [loaded.operator(make, parameters) for parameters in quarks]
     solutions = solve_each(operators, point_source(operators[0]), **settings)
     for parameters, operator in zip(quarks, operators, strict=True):
         try:
@@ -53,9 +53,11 @@ def _measure(
         result = {
             "parameters": parameters,
             "lattice": links.lattice.shape,
-            "plaquette": links.plaquette(),
+            "plaquette": links.derived.get(links.version, "plaquette", links.plaquette),
             "correlators": correlators,
-            "effective_masses": {name: effective_mass(each) for name, each in correlators.items()},
+            "effective_masses": dict(
+                zip(correlators, effective_mass(list(correlators.values())), strict=True)
+            ),
             "iterations": solution.iterations.max(),
             "residual": solution.residuals.max(),
             "seconds": solution.seconds,
@@ -72,8 +74,8 @@ def _measure(
 
 def _measure_files(
     files: tuple[Path, ...],
-    read: Callable[[Path], tuple[GaugeField, Header]],
-    measure: Callable[[GaugeField, int], Iterator[Configuration]],
+    read: Callable[[Path], Loaded],
+    measure: Callable[[Loaded], Iterator[Configuration]],
 ) -> tuple[list[Configuration], list[str]]:
     """The results, and why others are missing. One bad file does not stop the rest."""
     done: list[Configuration] = []
@@ -81,13 +83,13 @@ def _measure_files(
     kinds: set[str] = set()
     with console.progress(len(files), "configurations", unit="file", hidden=len(files) == 1) as bar:
         for path in files:
-            links = None  # Free the last field before the next is read.
+            loaded = links = None  # Free the last field before the next is read.
             try:
-                links, header = read(path)
+                links = (loaded := read(path)).links
                 kind = f"SU({links.colors}) on {show(links.lattice.shape)}"
                 if others := kinds - {kind}:
                     raise InputError(f"{path} is {kind}, but the files before are {others.pop()}")
-                for each in measure(links, header.found_checksum[0]):
+                for each in measure(loaded):
                     done.append({"file": str(path), **each})
                     kinds.add(kind)
             except ConvergenceError as error:
@@ -133,13 +135,14 @@ def spectrum(
     lattice: str | None,
     placement: dict[str, Any],
     as_json: bool,
+    dry_run: DryRun | None,
     **options: Any,
 ) -> None:
     """Meson correlators and masses from a point source at the origin.
 
     Several values of a quark parameter, as in --mass 0.05,0.02, give one spectrum each.
     """
-    quarks, comm = parameter_sets(action, options), communicator()
+    quarks = parameter_sets(action, options)
     for flag, value in (("--noise", noise), ("--seed", seed)):
         if value is not None and action != "gorkov":
             raise InputError(f"{flag} is no parameter of the action {action}")
@@ -151,6 +154,13 @@ def spectrum(
     )
     Strategy(False, 0, **settings)  # Refuse bad settings before any file is read.
     make = operator_maker(action, options)
+    if dry_run:
+        if plot is not None:
+            require_plot_path(plot, require_creatable)
+        outline, *_ = (dry_run.links_in(path, lattice) for path in files)
+        dry_run.report(outline, *propagator_bytes([make(outline, **each) for each in quarks]))
+        return
+    comm = communicator()
     if plot is not None:
         comm.on_root(lambda: require_plot_path(plot))
 
@@ -158,7 +168,7 @@ def spectrum(
         _measure, make, quarks, settings, (seed or 0, _NOISE_VECTORS if noise is None else noise)
     )
     done, failures = _measure_files(
-        files, partial(load_with_header, lattice=lattice, **placement), measure
+        files, partial(configuration, lattice=lattice, placement=placement), measure
     )
     groups = ([each for each in done if each["parameters"] is parameters] for parameters in quarks)
     spectra = [Spectrum(group) for group in groups if group]

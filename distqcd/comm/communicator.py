@@ -5,8 +5,10 @@ from __future__ import annotations
 import atexit
 import sys
 import time
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
@@ -14,13 +16,15 @@ import numpy as np
 import numpy.typing as npt
 
 from distqcd.comm.library import mpi, running_mpi
-from distqcd.errors import DistqcdError
+from distqcd.errors import DistqcdError, InputError
 
 T = TypeVar("T")
 # Tags below these belong to halo messages.
 _GOODBYE_TAG, FAILURE_TAG = 32000, 32001
 _WATCH_SECONDS = 0.5
 live: list[Communicator] = []
+# The ranks that stand in for all of them; see groups.py.
+current_group: ContextVar[Communicator | None] = ContextVar("group", default=None)
 
 
 class Communicator:
@@ -36,7 +40,8 @@ class Communicator:
         node.Free()
         self.windows: dict[Hashable, Any] = {}
         self.sharing_devices: set[object] = set()
-        self.farewell = parent.Dup()
+        self.farewell, self.between_jobs = parent.Dup(), parent.Dup()
+        self.splits: dict[int, Any] = {}
         self._waits = 0
         self._predecessor_waits: int | None = None
 
@@ -113,6 +118,21 @@ class Communicator:
             kind, message = next(filter(None, self.gather(error)))
             raise kind(message) from None
 
+    def require_same(self, **values: object) -> None:
+        """Refuse values whose `repr` differs between the ranks."""
+        if self.size == 1:
+            return
+        texts = {name: repr(value) for name, value in sorted(values.items())}
+        digest = zlib.crc32(repr(texts).encode())
+        if self.max([digest, -digest]).sum():
+            first, *others = self.gather(texts)
+            rank, other = next((k, each) for k, each in enumerate(others, 1) if each != first)
+            name = next(name for name in first | other if first.get(name) != other.get(name))
+            raise InputError(
+                f"the ranks were given different values of {name}: {first.get(name)} on rank 0,"
+                f" and {other.get(name)} on rank {rank}"
+            )
+
     def on_root(self, function: Callable[[], T]) -> T:
         """Run `function` on rank 0 and share its result or its DistqcdError."""
         with self.agreed():
@@ -153,8 +173,9 @@ def _attribute_key() -> int:
         for window in communicator.windows.values():
             window.close(communicator)
         live.remove(communicator)
-        communicator.handle.Free()
-        communicator.farewell.Free()
+        own = communicator.handle, communicator.farewell, communicator.between_jobs
+        for handle in (*communicator.splits.values(), *own):
+            handle.Free()
 
     atexit.register(_say_goodbye)
     return int(mpi().Comm.Create_keyval(delete_fn=release))
@@ -162,6 +183,7 @@ def _attribute_key() -> int:
 
 def communicator(parent: Any = None) -> Communicator:
     """The wrapper of an mpi4py communicator (by default all ranks), which lives as long as it."""
+    parent = current_group.get() if parent is None else parent
     if isinstance(parent, Communicator):
         return parent
     parent = mpi().COMM_WORLD if parent is None else parent

@@ -13,13 +13,18 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-from distqcd.comm.library import mpi
+from distqcd.comm.communicator import current_group
+from distqcd.comm.launcher import launched
+from distqcd.comm.library import running_mpi
 
 _hidden = ContextVar("hidden", default=False)
 
 
 def is_root() -> bool:
-    return bool(mpi().COMM_WORLD.rank == 0)
+    """Of the job or of its group. This does not start MPI."""
+    if group := current_group.get():
+        return group.rank == 0
+    return bool((world.COMM_WORLD if (world := running_mpi()) else launched()).rank == 0)
 
 
 def print(*values: object, **options: Any) -> None:

@@ -17,7 +17,7 @@ from distqcd.comm.exchange import Message
 from distqcd.comm.placement import Placement
 from distqcd.comm.window import window
 from distqcd.kernels.arguments import address_of
-from distqcd.kernels.control import Variable, loop
+from distqcd.kernels.control import loop, summed
 from distqcd.kernels.integers import Int, RuntimeInt
 from distqcd.kernels.memory import (
     Array,
@@ -28,10 +28,11 @@ from distqcd.kernels.memory import (
     pointer_at,
     raise_flag,
 )
+from distqcd.kernels.numbers import Real
 from distqcd.kernels.program import Domain, Thread
 
 # A rank's share of a sum: the numbers, and last their flag.
-_SLOT = 16
+_SLOT = 48
 # Each column is a block that waits for other GPUs, so all must fit on a GPU at once.
 MOST_SUMMED_COLUMNS = 48
 
@@ -93,23 +94,38 @@ def mailbox(placement: Placement) -> Mailbox:
     return Mailbox(addresses, shared.epochs, np.int32(comm.rank), np.int32(comm.size))
 
 
-def with_global_totals(
-    thread: Thread, box: Mailbox, function: Callable[..., None], *arguments: object
-) -> None:
-    """A fold that adds its totals over the ranks, in rank order, before it calls `function`."""
-    column, count = thread.column, len(thread.totals)
+def _post(thread: Thread, box: Mailbox) -> Callable[[Int], list[Real]]:
+    """Send a fold's numbers to every rank. The result waits for a sender's and returns them."""
+    column, count = thread.column, len(thread.numbers)
     assert count < _SLOT
     epoch = advance(box.epochs + column)
     with loop(box.size) as owner:
-        for k, value in enumerate(thread.totals):
+        for k, value in enumerate(thread.numbers):
             box.slot(owner, column, epoch, box.rank)[k] = value
     fence()
     with loop(box.size) as owner:
         raise_flag(box.slot(owner, column, epoch, box.rank) + (_SLOT - 1), epoch)
-    totals = Variable(np.zeros(count))
-    with loop(box.size) as sender:
+
+    def received(sender: Int) -> list[Real]:
         slot = box.slot(box.rank, column, epoch, sender)
         await_flag(slot + (_SLOT - 1), epoch)
-        totals.set(totals.get() + np.array([slot[k] for k in range(count)]))
-    thread.totals = list(totals.get())
+        return [slot[k] for k in range(count)]
+
+    return received
+
+
+def with_global_totals(
+    thread: Thread, box: Mailbox, function: Callable[..., None], *arguments: object
+) -> None:
+    """A fold that adds its totals over the ranks, in rank order, before it calls `function`."""
+    thread.totals = list(summed(box.size, np.zeros(thread.sums), _post(thread, box)))
     function(thread, *arguments)
+
+
+def gather_numbers(thread: Thread, box: Mailbox, out: Pointer) -> None:
+    """A fold that fills out[column, sum, rank, number]."""
+    received, count = _post(thread, box), len(thread.numbers) // thread.sums
+    with loop(box.size) as sender:
+        for k, value in enumerate(received(sender)):
+            row = thread.column * thread.sums + k // count
+            out[(row * box.size + sender) * count + k % count] = value

@@ -59,6 +59,7 @@ class BlockFile:
                 yield
             except mpi().Exception as error:
                 cause = str(error).splitlines()[0]
+                cause += "; the disk may be full" * (self._verb == "write")
                 raise InputError(f"cannot {self._verb} {self._path}: {cause}") from None
 
     def _transfer(self, operation: Any, data: Bytes) -> None:

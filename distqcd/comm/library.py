@@ -15,6 +15,18 @@ import mpi4py
 from distqcd.comm.launcher import launched
 from distqcd.errors import SetupError
 
+# The variable that turns GPU buffers on, by a mark in the library's version. The others are asked.
+_SWITCHES = {
+    "CRAY MPICH": "MPICH_GPU_SUPPORT_ENABLED",
+    "MVAPICH2": "MV2_USE_CUDA",
+    "INTEL(R) MPI": "I_MPI_OFFLOAD",
+}
+_ALSO_NEEDED = {
+    "MPICH_GPU_SUPPORT_ENABLED": ", and build mpi4py with cc and the craype-accel-nvidia module",
+    "MV2_USE_CUDA": ", with a library built for CUDA such as MVAPICH2-GDR",
+    "I_MPI_OFFLOAD": " and I_MPI_OFFLOAD_MODE=cuda, with Intel MPI 2021.14 or later",
+}
+
 
 def _wrong_launcher(vendor: str) -> SetupError:
     return SetupError(
@@ -62,6 +74,15 @@ def running_mpi() -> Any:
     return module if module and running and module.COMM_WORLD.size > 1 else None
 
 
+def library_name() -> str:
+    first_line = mpi().Get_library_version().strip("\0").splitlines()[0]
+    return " ".join(first_line.partition(",")[0].split())
+
+
+def _switch(version: str) -> str | None:
+    return next((name for mark, name in _SWITCHES.items() if mark in version.upper()), None)
+
+
 def known_cuda_aware(version: str, environment: Mapping[str, str], query: int | None) -> bool:
     """Whether a library accepts device pointers. Unknown counts as no.
 
@@ -69,11 +90,24 @@ def known_cuda_aware(version: str, environment: Mapping[str, str], query: int | 
     """
     if "DISTQCD_CUDA_AWARE" in environment:
         return environment["DISTQCD_CUDA_AWARE"] == "1"
-    if "CRAY MPICH" in version.upper():
-        return environment.get("MPICH_GPU_SUPPORT_ENABLED") == "1"
-    if "MVAPICH2" in version:
-        return environment.get("MV2_USE_CUDA") == "1"
-    return query == 1
+    if (switch := _switch(version)) is None:
+        return query == 1
+    # Older Intel libraries take I_MPI_OFFLOAD to mean Intel's GPUs.
+    for_cuda = switch != "I_MPI_OFFLOAD" or environment.get("I_MPI_OFFLOAD_MODE") == "cuda"
+    return for_cuda and environment.get(switch) == "1"
+
+
+def cuda_remedy(version: str | None = None) -> str:
+    version = version or mpi().Get_library_version()
+    if switch := _switch(version):
+        return f"set {switch}=1{_ALSO_NEEDED.get(switch, '')}"
+    if "MVAPICH" in version:
+        return "load MVAPICH-Plus built for CUDA, and set MVP_ENABLE_GPU=1"
+    if "Open MPI" in version:
+        return "load an Open MPI built with --with-cuda, on a UCX with CUDA; pip's is not"
+    return (
+        "load an MPI built for CUDA (MPICH: --with-cuda, and MPIR_CVAR_ENABLE_GPU=1); pip's is not"
+    )
 
 
 def is_cuda_aware() -> bool:

@@ -81,8 +81,7 @@ def place(comm: Communicator, device: str | None, transport: str | None) -> Plac
     with comm.agreed():
         kind = _setting("device", device, DEVICES)
         route = _setting("transport", transport, TRANSPORTS)
-    if len(set(comm.gather((kind, route)))) > 1:
-        raise InputError("the ranks were given different devices or transports")
+    comm.require_same(device=kind, transport=route)
 
     obstacles = comm.gather(why_no_gpu() if kind != "cpu" else "the CPU was asked for")
     obstacle = next(filter(None, obstacles), None)

@@ -125,7 +125,7 @@ class DiracOperator(ABC):
         self.gauge_field, self.lattice, self.smearing = links, links.lattice, smearing
         self.boundary = boundary_phases(boundary)
         self.savings = Savings(compress, skip_unit_links)
-        self.daggered = False
+        self.daggered = self._agreed = False
         self._identity, self._own = object(), Derived(limit=2)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -243,6 +243,9 @@ class DiracOperator(ABC):
                 f"expected a quark field, not {type(field).__name__}: use M.field(array)"
             )
         field.require_on(self.lattice, self.record)
+        if not self._agreed:
+            self.lattice.comm.require_same(**self.description())
+            self._agreed = True
 
     def bind_hop(
         self,

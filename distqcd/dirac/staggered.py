@@ -29,7 +29,7 @@ from distqcd.gauge.fattening import (
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.link_field import LinkField
 from distqcd.gauge.pullback import Gradient, add_to_algebra
-from distqcd.parameters import real_number
+from distqcd.parameters import real_number, tadpole_factor
 
 _HISQ_FIRST_LEVEL = PathWeights(1 / 8, 1 / 16, 1 / 64, 1 / 384, 0.0)
 _HISQ_SECOND_LEVEL = PathWeights(1.0, 1 / 16, 1 / 64, 1 / 384, -1 / 8)
@@ -146,9 +146,7 @@ class Asqtad(Staggered):
         self, links: GaugeField, *, mass: float, u0: float = 1, **options: Unpack[Options]
     ) -> None:
         super().__init__(links, mass=mass, **options)
-        self.u0 = real_number(u0, "u0")
-        if not 0.1 <= self.u0 <= 10:
-            raise InputError(f"the tadpole factor u0 must lie between 0.1 and 10, not {u0}")
+        self.u0 = tadpole_factor(u0)
 
     @property
     def _weights(self) -> PathWeights:

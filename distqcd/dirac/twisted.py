@@ -52,7 +52,8 @@ class TwistedDoublet(TwistedMass):
     ) -> None:
         super().__init__(links, mu=mu, kappa=kappa, mass=mass, csw=csw, **options)
         self.epsilon, self.conjugation = real_number(epsilon, "epsilon"), gamma5_tau1
-        self.site_log_determinant()  # Refuses a singular site matrix.
+        if links.has_links or not csw:
+            self.site_log_determinant()  # Refuses a singular site matrix.
 
     def mixing(self) -> Mixing:
         return *super().mixing(), (-2 * self.kappa * self.epsilon, FLAVOUR_SWAP)

@@ -141,7 +141,7 @@ class WilsonType(DiracOperator):
         if self.csw:
             found = sum(self._clover().inverse(p, self._shift()).log_determinant for p in parities)
         else:
-            per_site = 4 * self.links.colors * math.log(abs(self._free_square()))
+            per_site = 4 * self.gauge_field.colors * math.log(abs(self._free_square()))
             found = per_site * len(parities) * self.lattice.volume / 2
         return found * math.prod(self.blocks) / (2 if self.mixing() else 1)
 

@@ -212,6 +212,8 @@ def bind_stencil(
 
     key = "faces", parity, stencil.reach
     record = stencil.message_record(source.record)
+    if lattice.reproducible and precision is Precision.HALF and not lattice.device.packs_halves:
+        record = record.at(Precision.SINGLE)  # Local neighbours are not rounded after projection.
     tables = lattice.plan(key, lambda: FaceTables(lattice, parity, stencil.reach))
     buffers = lattice.plan(
         (key, record, source.columns), lambda: FaceBuffers(lattice, tables, record, source.columns)

@@ -27,6 +27,7 @@ from distqcd.fields.precision import Precision
 from distqcd.fields.site import Geometry, on_sites
 from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
+from distqcd.kernels.binned import BINNED
 from distqcd.kernels.device import Call
 from distqcd.kernels.integers import Divisor
 from distqcd.kernels.memory import Array
@@ -39,11 +40,20 @@ MAX_COLUMNS = 1 << 15
 _PLANS_KEPT = 48
 
 
+def require_addressable(shape: Sequence[int], local_volume: int) -> None:
+    if local_volume > MAX_LOCAL_VOLUME:
+        raise SetupError(
+            f"the lattice {show(shape)} cannot fit in memory: each rank would hold"
+            f" {local_volume:.3g} sites, and the limit is 2^27. Use more ranks"
+        )
+
+
 class Lattice:
     """Extents (x, y, z, t), their split over the ranks of `comm`, and each rank's device.
 
     `self_exchange` names directions, such as "zt", in which a rank sends halos to itself although
-    it holds the whole extent. `overlap` says whether the interior runs while halos travel.
+    it holds the whole extent. `overlap` says whether the interior runs while halos travel. If
+    `reproducible`, results have the same bits on every grid.
     Lattices made with equal arguments are equal. Collective.
     """
 
@@ -57,6 +67,7 @@ class Lattice:
         transport: str | None = None,
         self_exchange: str = "",
         overlap: bool | None = None,
+        reproducible: bool = False,
     ) -> None:
         self.comm = communicator(comm)
         with self.comm.agreed():
@@ -67,17 +78,18 @@ class Lattice:
         self.partitioned = tuple(
             ranks > 1 or axis in self_exchange for axis, ranks in zip(AXES, self.grid, strict=True)
         )
-        if len(set(self.comm.gather((self.shape, self.grid, self.partitioned)))) > 1:
-            raise InputError("the ranks were given different lattices or grids")
+        self.reproducible = bool(reproducible)
+        self.comm.require_same(
+            lattice=self.shape,
+            grid=self.grid,
+            self_exchange=self.partitioned,
+            reproducible=self.reproducible,
+        )
         self.position = position_of(self.comm.rank, self.grid)
         self.local_shape = tuple(n // ranks for n, ranks in zip(self.shape, self.grid, strict=True))
         self.origin = tuple(n * p for n, p in zip(self.local_shape, self.position, strict=True))
         self.volume, self.local_volume = math.prod(self.shape), math.prod(self.local_shape)
-        if self.local_volume > MAX_LOCAL_VOLUME:
-            raise SetupError(
-                f"the lattice {show(self.shape)} cannot fit in memory: each rank would hold"
-                f" {self.local_volume:.3g} sites, and the limit is 2^27. Use more ranks"
-            )
+        require_addressable(self.shape, self.local_volume)
 
         self.placement = place(self.comm, device, transport)
         self.device = self.placement.device
@@ -88,7 +100,7 @@ class Lattice:
         self.layout = Layout(self.local_shape, self.partitioned, self.placement.vector_bytes // 4)
         self._geometries = [self._geometry(parity) for parity in PARITIES]
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()
-        self._identity = self.shape, self.grid, self.partitioned, self.placement
+        self._identity = self.shape, self.grid, self.partitioned, self.placement, self.reproducible
         ranks = f"{self.comm.size} rank{'s' * (self.comm.size > 1)}"
         halos = f", halos by {self.placement.describe_transport()}" * any(self.partitioned)
         announce(f"distqcd: {ranks} on {self.device.description}{halos}")
@@ -100,7 +112,8 @@ class Lattice:
         return hash(self._identity)
 
     def __repr__(self) -> str:
-        return f"Lattice({show(self.shape)}, grid {show(self.grid)}, {self.device.kind})"
+        where = self.device.kind + ", reproducible" * self.reproducible
+        return f"Lattice({show(self.shape)}, grid {show(self.grid)}, {where})"
 
     def _geometry(self, parity: int) -> Geometry:
         extents = self.layout.extents
@@ -193,5 +206,6 @@ class Lattice:
             poll=poll,
             lanes=self.layout.lanes,
             vector_bytes=self.placement.vector_bytes,
+            numbers=BINNED if self.reproducible else 1,
         )
         return Step((launch,), () if launch.partials is None else (launch.partials,))

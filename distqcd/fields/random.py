@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import secrets
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
@@ -51,6 +52,10 @@ def unit_phase(uniform: Real) -> Complex:
     return Complex(angle.cos(), angle.sin())
 
 
+def fresh_seed() -> int:
+    return secrets.randbits(48)
+
+
 def _key(seed: int, purpose: str) -> int:
     name = f"{whole_number(seed, 'the seed', 1 << 64)} {purpose}".encode()
     return int.from_bytes(blake2b(name, digest_size=8).digest(), "little", signed=True)
@@ -70,6 +75,7 @@ def gaussian_noise(site: Site, out: SiteArray, random: Random) -> None:
 
 
 def random_stream(lattice: Lattice, seed: int, purpose: str, step: int = 0) -> Random:
+    lattice.comm.require_same(seed=seed, step=step)
     key, steps = _key(seed, purpose), strides(lattice.shape)
 
     def lane_sites() -> Array:

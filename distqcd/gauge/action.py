@@ -24,7 +24,7 @@ from distqcd.gauge.paths import other_direction, path_product, zero_matrix
 from distqcd.kernels.control import summed
 from distqcd.kernels.integers import Int
 from distqcd.kernels.numbers import Real, Tensor
-from distqcd.parameters import real_number
+from distqcd.parameters import real_number, tadpole_factor
 
 # Each shape's loops per site, and links per loop.
 SHAPES = {"plaquette": (6, 4), "rectangle": (12, 6), "parallelogram": (16, 6)}
@@ -116,11 +116,10 @@ class GaugeAction:
             raise InputError(f"beta must not be negative, not {beta}")
         if u0 is None:
             self.weights = [1 - 8 * _RECTANGLE_WEIGHTS[name], _RECTANGLE_WEIGHTS[name]]
-        elif 0.1 <= real_number(u0, "u0") <= 10:
+        else:
+            u0 = tadpole_factor(u0)
             flat, bent = (c * math.log(u0) for c in _MILC[name](real_number(flavors, "flavors")))
             self.weights = [1, -(1 - flat) / (20 * u0**2), bent / u0**2]
-        else:
-            raise InputError(f"the tadpole factor u0 must lie between 0.1 and 10, not {u0}")
         while not self.weights[-1]:
             self.weights.pop()
 

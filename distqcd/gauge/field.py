@@ -60,6 +60,8 @@ def _trace_and_faults(site: Site, links: SiteArray) -> None:
 class GaugeField(LinkField):
     """Unitary links. The constructors pass their keywords (grid, device, ...) on to `Lattice`."""
 
+    has_links = True  # Not so in a dry run.
+
     def __init__(self, lattice: Lattice, colors: int) -> None:
         if colors not in COLORS:
             raise InputError(f"a gauge field has 2 or 3 colours, not {colors}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from distqcd.comm.groups import cancellation_point
 from distqcd.errors import InputError
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
@@ -95,6 +96,7 @@ def _sweeps(links: GaugeField, count: int, function: Callable[..., None], *argum
         if count
     }
     for _ in range(count):
+        cancellation_point()
         for (parity, mu), update in updates.items():
             update()
             links.changed(parity, mu)
@@ -115,6 +117,7 @@ def heatbath(
     if real_number(beta, "beta") < 0:
         raise InputError(f"beta must not be negative, not {beta}")
     whole_number(overrelaxation, "the number of overrelaxation sweeps")
+    links.lattice.comm.require_same(beta=beta, overrelaxation=overrelaxation)
     random = random_stream(links.lattice, seed, "heatbath", sweep)
     _sweeps(links, 1, _heatbath, random, 2 * float(beta) / links.colors)
     overrelax(links, overrelaxation)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from distqcd.errors import InputError
@@ -9,12 +11,12 @@ from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Location, Site
-from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import total
 from distqcd.gauge.field import GaugeField, unit_matrix
 from distqcd.gauge.link_field import LinkField
 from distqcd.kernels.control import Variable, loop
+from distqcd.kernels.numbers import Real
 
 _TIME = 3
 
@@ -30,7 +32,11 @@ def _cross_sub_lattice(
             at = Location(site.index + (2 * pair + k) * stride)
             line.set(line.get() @ site.load(half, at, column=_TIME))
     site.store(out, line.get(), Location(site.index + (extent - 1) * stride))
-    site.add(np.trace(line.get()))
+
+
+def _trace_at_zero(site: Site, lines: Surroundings, first_rank: Real) -> None:
+    at_zero = site.by_ranks_crossed(_TIME, -1, (0, first_rank))
+    site.add(np.trace(lines.load(site, 0, [(_TIME, -1)])) * at_zero)
 
 
 def polyakov_loop(links: GaugeField) -> complex:
@@ -43,19 +49,17 @@ def polyakov_loop(links: GaugeField) -> complex:
         LinkField(lattice, links.colors, 1).fill(unit_matrix, lambda _: (), tuned=False)
         for _ in range(2)
     )
+    bind = partial(lattice.bind, sites=first_slice)
     for _ in range(lattice.shape[_TIME] // extent):
-        steps = [
-            lattice.bind(
-                _cross_sub_lattice,
-                *(p, 1, Precision.DOUBLE, longer.halves[1 - p], lines.around(p)),
-                (links.halves[p], links.halves[1 - p]),
-                sites=first_slice,
-            )
-            for p in PARITIES
-        ]
-        for step in steps:
-            step()
+        for p in PARITIES:
+            fields = longer.halves[1 - p], lines.around(p), (links.halves[p], links.halves[1 - p])
+            bind(_cross_sub_lattice, p, 1, Precision.DOUBLE, *fields)()
         longer.changed()
         lines, longer = longer, lines
-    (traces,) = total(lattice, *(Step(partials=step.partials) for step in steps))
-    return complex(*traces) * extent / (links.colors * lattice.volume)
+    first_rank = float(lattice.position[_TIME] == 0)
+    steps = [
+        bind(_trace_at_zero, p, 1, Precision.DOUBLE, lines.around(p), first_rank) for p in PARITIES
+    ]
+    return (
+        complex(*total(lattice, *steps)[0]) * lattice.shape[_TIME] / (links.colors * lattice.volume)
+    )

@@ -13,25 +13,22 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from distqcd.comm.console import announce, progress
-from distqcd.errors import InputError
+from distqcd.errors import ConvergenceError, InputError
 from distqcd.hmc.checkpoint import Checkpoints, physics_of
 from distqcd.hmc.history import Row, Table
 from distqcd.hmc.observables import history_row, observables, term_rows
 from distqcd.hmc.sampler import HMC
 from distqcd.hmc.stopping import deadline, noting_sigusr1
 from distqcd.hmc.summary import summarize
-from distqcd.io.atomic import DRAFTS, require_writable, writing
+from distqcd.io.atomic import DRAFTS, exclusive, writing
 from distqcd.io.documents import write_json
 from distqcd.io.reading import PathLike
 from distqcd.io.writing import save
 from distqcd.parameters import whole_number
 
 SAVE_EVERY = 10
-# The ranks of a job that was just killed may take this long to let go.
-_LOCK_SECONDS = 3
+_REJECTIONS_TOLD, _REJECTIONS_ALLOWED = 10, 40
 _REMEMBERED, _SAFETY_FACTOR, _SUMMARY_SECONDS = 5, 1.25, 3
 
 
@@ -64,23 +61,13 @@ class Chain:
         )
         self._checkpoints, self._checkpointed = Checkpoints(self.folder), -1
         self._seconds_per_step: deque[float] = deque(maxlen=_REMEMBERED)
-        self._saving_seconds = 0.0
+        self._saving_seconds = self._earlier = 0.0
+        self._rejections = 0
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        def lock() -> None:
-            require_writable(path := self.folder / ".lock")
-            try:
-                stack.enter_context(FileLock(path, timeout=_LOCK_SECONDS))
-            except Timeout:
-                raise InputError(f"another job is running in {self.folder}") from None
-            except (OSError, NotImplementedError) as error:
-                raise InputError(
-                    f"cannot lock {path}, which needs a file system with flock: {error}"
-                ) from None
-
         with ExitStack() as stack:
-            self._comm.on_root(lock)
+            self._comm.on_root(lambda: stack.enter_context(exclusive(self.folder)))
             yield
 
     def _configurations(self) -> dict[Path, int]:
@@ -97,6 +84,8 @@ class Chain:
         tables = [table.path for table in (self.history, self._terms) if table.path.exists()]
         if found := [*tables, *self._configurations()]:
             raise InputError(f"{found[0]} exists, but no checkpoint does: choose another folder")
+        if self.hmc.trajectories:
+            raise InputError("a new chain needs an HMC that has made no trajectory yet")
 
     def _rewind(self) -> list[Row]:
         """Leave only what the checkpoint covers. Returns the last rows."""
@@ -110,7 +99,7 @@ class Chain:
         self.history.rewrite(rows)
         self._terms.rewrite(self._terms.until(done))
         with writing(self.folder):
-            for path in self.folder.glob(DRAFTS):
+            for path in [*self.folder.glob(DRAFTS), *self.folder.glob("summary.json")]:
                 path.unlink()
             for path, number in self._configurations().items():
                 if number > done:
@@ -125,7 +114,8 @@ class Chain:
             self._comm.on_root(self._require_unused)
             self._checkpoint()
         rows = self._comm.on_root(self._rewind)
-        self._seconds_per_step.extend(float(row["seconds"]) / int(row["steps"]) for row in rows)
+        # An earlier job's slow trajectory must not keep this one from trying.
+        self._earlier = min((float(row["seconds"]) / int(row["steps"]) for row in rows), default=0)
 
     def _checkpoint(self) -> None:
         if self._checkpointed != self.hmc.trajectories:
@@ -161,25 +151,38 @@ class Chain:
         self._save(last)
         self._seconds_per_step.append((ended - started) / trajectory.steps)
         self._saving_seconds = max(self._saving_seconds, time.perf_counter() - ended)
+        self._rejections = 0 if trajectory.accepted else self._rejections + 1
         return row
+
+    def _require_moving(self) -> None:
+        stuck = (
+            f"{self._rejections} trajectories in a row were rejected: the chain needs more steps"
+        )
+        if self._rejections == _REJECTIONS_TOLD:
+            announce(stuck)
+        if self._rejections == _REJECTIONS_ALLOWED:
+            raise ConvergenceError(stuck)
 
     def _next_seconds(self) -> float:
         passes = 1 + self._is_due(self._reversibility_every, 1)
-        moving = max(self._seconds_per_step, default=0) * self.hmc.steps * passes
+        moving = max(self._seconds_per_step, default=self._earlier) * self.hmc.steps * passes
         return _SAFETY_FACTOR * moving + 2 * self._saving_seconds + _SUMMARY_SECONDS
 
-    def _summary(self, stopped: str, plot: Callable[[list[Row]], None] | None) -> dict[str, Any]:
+    def _summary(
+        self, stopped: str, first: int, plot: Callable[[list[Row], int], None] | None
+    ) -> dict[str, Any]:
         rows = self.history.rows()
         summary = {
-            **summarize(rows, self._terms.rows()),
+            **summarize(rows, self._terms.rows(), self.hmc.thermalize),
             "stopped": stopped,
+            "added": self.hmc.trajectories - first,
             "seed": self.hmc.seed,
             "steps": self.hmc.steps,
             "files": [str(path) for path in self._configurations()],
         }
         write_json(self.folder / "summary.json", summary)
         if plot and rows:
-            plot(rows)
+            plot(rows, summary["measured"])
         return summary
 
     def run(
@@ -187,7 +190,7 @@ class Chain:
         trajectories: int,
         *,
         walltime: str | float | None = None,
-        plot: Callable[[list[Row]], None] | None = None,
+        plot: Callable[[list[Row], int], None] | None = None,
     ) -> dict[str, Any]:
         """Go on until the chain has this many. The summary's `stopped` says why it ended."""
         last, hmc, stopped = whole_number(trajectories, "trajectories"), self.hmc, "finished"
@@ -195,6 +198,7 @@ class Chain:
             end = self._comm.on_root(lambda: deadline(walltime))
             self._begin()
             self._save(last)
+            first = hmc.trajectories
             with progress(last, "hmc", unit="trajectory", initial=hmc.trajectories) as bar:
                 while hmc.trajectories < last:
                     late = self._comm.rank == 0 and time.time() + self._next_seconds() > end
@@ -202,9 +206,16 @@ class Chain:
                         stopped = ("walltime", "signal")[reason - 1]
                         break
                     row = self._advance(last)
+                    self._require_moving()
                     bar.set_postfix_str(
                         "dH {dH:.3g}, plaquette {plaquette:.6f}".format(**row), refresh=False
                     )
                     bar.update()
             self._checkpoint()
-            return self._comm.on_root(lambda: self._summary(stopped, plot))
+            summary = self._comm.on_root(lambda: self._summary(stopped, first, plot))
+        if stopped == "walltime" and not summary["added"]:
+            needed = self._comm.on_root(self._next_seconds)
+            raise InputError(
+                f"the walltime leaves no room for a trajectory, which needs {needed:.0f} s"
+            )
+        return summary

@@ -59,7 +59,7 @@ def _content(path: Path) -> Document:
             f"{path} has the format version {version}, which needs a newer distqcd"
         )
     if stored.pop("digest", None) != _digest(stored):
-        raise InputError(f"{path} is corrupt: its state does not match its digest")
+        raise InputError(f"{path} is corrupt: its state is missing or does not match its digest")
     return stored
 
 
@@ -72,14 +72,23 @@ class Checkpoints:
         """The latest first. Not collective."""
         return [path for path in (self.latest, self.previous) if path.exists()]
 
-    def stored_seed(self) -> int | None:
-        """Not collective."""
+    def stored_physics(self) -> Document | None:
         for path in self.present():
             try:
-                return int(_content(path)["physics"]["seed"])
+                return dict(_content(path)["physics"])
+            except NewerFormatError:
+                raise
             except InputError:
                 continue
         return None
+
+    def require_physics(self, physics: Document) -> None:
+        """Not collective."""
+        if changes := list(_changes(self.stored_physics() or physics, physics)):
+            raise InputError(
+                f"the chain in {self._folder} cannot go on with other physics:"
+                f" {'; '.join(changes[:3])}. Choose another folder for a new chain"
+            )
 
     def write(self, hmc: HMC, physics: Document) -> None:
         content = {"checkpoint_version": FORMAT_VERSION, "physics": physics, "state": hmc.state}
@@ -94,25 +103,18 @@ class Checkpoints:
         """From the latest that is sound, if there are any."""
         comm, links = hmc.links.lattice.comm, GaugeField(hmc.links.lattice, hmc.links.colors)
         faults: list[str] = []
+        comm.on_root(lambda: self.require_physics(physics))
         for path in comm.on_root(self.present):
             try:
                 content = comm.on_root(partial(_content, path))
-                if not (changes := list(_changes(content["physics"], physics))):
-                    read_into(links, path)
-            except NewerFormatError:
-                raise
+                read_into(links, path)
             except InputError as error:
                 faults.append(str(error))
                 continue
-            if changes:
-                raise InputError(
-                    f"the chain in {self._folder} cannot go on with other physics:"
-                    f" {'; '.join(changes[:3])}. Choose another folder for a new chain"
-                )
+            hmc.resume(links, content["state"])
             if faults:
                 announce(f"{faults[0]}. The previous checkpoint takes its place")
                 comm.on_root(lambda: self._set_aside(self.latest))
-            hmc.resume(links, content["state"])
             return True
         if faults:
             raise InputError(f"no checkpoint can be resumed: {'; '.join(faults)}")

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from distqcd.comm.groups import cancellation_point
 from distqcd.gauge.algebra import AlgebraField
 from distqcd.gauge.field import GaugeField
 from distqcd.gauge.pullback import Gradient
@@ -115,6 +116,7 @@ class Dynamics:
         scheme, steps, terms = self._levels[depth]
         size = length / steps
         for _ in range(steps):
+            cancellation_point()
             for stage, kick in enumerate(scheme.kicks):
                 if scheme.lookahead and stage == 1:
                     self._kick_from_ahead(terms, kick * size, scheme.lookahead * size**2)

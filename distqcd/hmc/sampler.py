@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +28,7 @@ from distqcd.hmc.tuning import Thermalisation
 from distqcd.inversion.strategy import MAX_ITERATIONS, Strategy
 from distqcd.parameters import real_number, whole_number
 
-THERMALIZE, ACTION_TOLERANCE, FORCE_TOLERANCE = 50, 1e-11, 1e-8
+THERMALIZE, ACTION_TOLERANCE, FORCE_TOLERANCE = 50, 1e-10, 1e-8
 # Above this many sites a fourth-order scheme needs fewer forces.
 _SMALL_VOLUME = 6**4
 _MOST_STEPS, _LONGEST = 100_000, 100
@@ -107,7 +109,8 @@ class HMC:
         self.seed = whole_number(seed, "the seed", 1 << 64)
         self.thermalize, self.trajectories = whole_number(thermalize, "thermalize"), 0
 
-        self.max_iterations = max_iterations
+        self.max_iterations, self._tolerances = max_iterations, tolerances
+        self._approaching = True  # Until the first Metropolis test.
         self.systems = [System(each.operator, max_iterations) for each in quarks]
         self.terms: list[Term] = []
         for number, (each, system) in enumerate(zip(quarks, self.systems, strict=True), 1):
@@ -122,6 +125,7 @@ class HMC:
         shape = self.length, links.lattice.volume, links.colors
         self._tuning = Thermalisation(outer.order, len(outer.drifts), *shape)
         self.steps = self._tuning.first_guess if steps is None else _count(steps, "steps")
+        links.lattice.comm.require_same(gauge=vars(gauge), thermalize=thermalize, **self.settings)
         links.reunitarise()
 
     def _nested(self, integrator: Any, substeps: Any) -> list[Level]:
@@ -147,7 +151,19 @@ class HMC:
             {"integrator": names[scheme], "steps": steps, "terms": [term.name for term in terms]}
             for scheme, steps, terms in self._current_levels()
         ]
-        return {"length": self.length, "levels": levels}
+        factors = [[factor._asdict() for factor in each.factors] for each in self.quarks]
+        tolerances = self._tolerances._asdict()
+        return {
+            "length": self.length,
+            "levels": levels,
+            "factors": factors,
+            "tolerances": tolerances,
+        }
+
+    def _fingerprint(self) -> str:
+        """All that a tuned step size depends on, besides the physics."""
+        levels = [(level.scheme, level.steps, len(level.terms)) for level in self._levels]
+        return f"{zlib.crc32(json.dumps([levels, [q.factors for q in self.quarks]]).encode()):08x}"
 
     def _current_levels(self) -> list[Level]:
         return [self._levels[0]._replace(steps=self.steps), *self._levels[1:]]
@@ -158,15 +174,24 @@ class HMC:
         return {
             "trajectories": self.trajectories,
             "step_size": self.length / self.steps,
+            "tuned_for": self._fingerprint(),
+            "approaching": self._approaching,
             "tuning": list(self._tuning.samples),
             "ranges": [system.range for system in self.systems],
         }
 
     def resume(self, links: GaugeField, state: dict[str, Any]) -> None:
-        self.links.assign(links)
-        self.trajectories, self._tuning.samples = state["trajectories"], list(state["tuning"])
-        if self._tunes:
+        done = state["trajectories"]
+        if self._tunes and state["tuned_for"] == self._fingerprint():
             self.steps = max(1, round(self.length / state["step_size"]))
+            self._tuning.samples = list(state["tuning"])
+        elif self._tunes and 0 < done >= self.thermalize:
+            raise InputError(
+                "the step size was tuned for another integrator or other Hasenbusch masses: give"
+                f" steps, or tune again with thermalize above {done}, such as {done + 30}"
+            )
+        self.links.assign(links)
+        self.trajectories, self._approaching = done, state["approaching"]
         for system, bounds in zip(self.systems, state["ranges"], strict=True):
             system.range = bounds and (bounds[0], bounds[1])
 
@@ -214,7 +239,8 @@ class HMC:
 
     def _accepts(self, number: int, dh: float) -> bool:
         """Decide, and during thermalisation set the steps of the next trajectory."""
-        if number <= math.ceil(self.thermalize / 5):
+        self._approaching &= number <= math.ceil(self.thermalize / 5)
+        if self._approaching:
             if self._tunes:
                 self.steps = self._tuning.after_approach(self.steps, dh)
             return self._tuning.is_stable(dh)
@@ -238,7 +264,10 @@ class HMC:
                 reversal = self._reversal(start, momenta, before) if checked else {}
             accepted = self._accepts(number, dh)
         except ConvergenceError as error:
-            raise ConvergenceError(f"in trajectory {number}, {error}") from None
+            raise ConvergenceError(
+                f"in trajectory {number}, {error}. Resuming would repeat this, unless action_tolerance,"
+                " force_tolerance, max_iterations or steps is changed"
+            ) from None
         finally:
             if not accepted:
                 links.assign(start)

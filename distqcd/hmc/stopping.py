@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import psutil
 
@@ -19,6 +20,7 @@ from distqcd.errors import InputError
 
 # Slurm's own limit leaves this long for the summary and for the rest of the batch script.
 _SLURM_MARGIN_SECONDS = 20
+job_started: ContextVar[float] = ContextVar("started")
 _DURATION = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)")
 
 
@@ -50,22 +52,27 @@ def _slurm_end() -> float:
 
 
 def deadline(walltime: str | float | None) -> float:
-    """In Unix time. A walltime counts from the start of this process."""
+    """In Unix time. A walltime counts from `job_started`, or from the start of this process."""
     if walltime is not None:
-        return psutil.Process().create_time() + seconds_in(walltime)
+        return job_started.get(psutil.Process().create_time()) + seconds_in(walltime)
     return _slurm_end() - _SLURM_MARGIN_SECONDS if "SLURM_JOB_ID" in os.environ else math.inf
 
 
 _signalled = threading.Event()
 
 
+def _note_signal(*_: object) -> None:
+    _signalled.set()
+
+
 @contextmanager
 def noting_sigusr1() -> Iterator[threading.Event]:
-    """The event is set by the signal. Blocks may be nested."""
-    if threading.current_thread() is not threading.main_thread():
+    """The event is set by the signal, until the outermost of these blocks ends."""
+    nested = signal.getsignal(signal.SIGUSR1) is _note_signal
+    if nested or threading.current_thread() is not threading.main_thread():
         yield _signalled
         return
-    previous = signal.signal(signal.SIGUSR1, lambda *_: _signalled.set())
+    previous = signal.signal(signal.SIGUSR1, _note_signal)
     try:
         yield _signalled
     finally:

@@ -46,11 +46,10 @@ def _term(rows: Sequence[Row]) -> dict[str, float]:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def summarize(history: Sequence[Row], terms: Sequence[Row]) -> dict[str, Any]:
+def summarize(history: Sequence[Row], terms: Sequence[Row], thermalize: int) -> dict[str, Any]:
     """Costs are per trajectory, and include thermalisation until there is nothing else."""
-    last_thermalizing = max(
-        (int(r["trajectory"]) for r in history if r["thermalizing"] == "1"), default=0
-    )
+    tuning = (int(row["trajectory"]) for row in history if row["thermalizing"] == "1")
+    last_thermalizing = max([thermalize, *tuning])
     kept, kept_terms = (
         [row for row in rows if int(row["trajectory"]) > last_thermalizing]
         for rows in (history, terms)

@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from distqcd.comm.console import progress
+from distqcd.comm.groups import cancellation_point
 from distqcd.dirac.operator import DiracOperator
 from distqcd.errors import InputError
 from distqcd.fields.blas import bind_norm1, combine
@@ -83,6 +84,7 @@ def solving(
 
         def reporter(batch: slice) -> Report:
             def report(residuals: Floats) -> None:
+                cancellation_point(cheap=True)
                 if time.perf_counter() - started < 1:
                     return
                 digits = np.log(np.clip(np.nan_to_num(residuals, nan=1), tolerance, 1)).mean()

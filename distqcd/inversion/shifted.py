@@ -17,7 +17,7 @@ from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats
 from distqcd.inversion.batches import WORK_VECTORS, Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.refinement import MARGIN, Refinement, Report
-from distqcd.inversion.strategy import Rung, Settings, Strategy
+from distqcd.inversion.strategy import Rung, Settings, Strategy, strategy_for
 from distqcd.parameters import real_number
 from distqcd.solvers.krylov import Bools, Goal, Krylov, Outcome
 from distqcd.solvers.multishift import MultiShift
@@ -92,7 +92,7 @@ def solve_shifted(
     if settings.get("method") == "bicgstab":
         raise InputError("multi-shift and Normal solves use CG, not bicgstab")
     strategy, scales = (
-        Strategy(False, operator.lattice.local_volume, **settings),
+        strategy_for(operator.lattice, False, Settings(**settings)),
         safe_scales(source),
     )
     source = source if scales is None else source * scales

@@ -17,7 +17,7 @@ from distqcd.inversion import batches
 from distqcd.inversion.batches import Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.even_odd_refinement import EvenOddRefinement
 from distqcd.inversion.shifted import solve_shifted
-from distqcd.inversion.strategy import Settings, Strategy
+from distqcd.inversion.strategy import Settings, strategy_for
 from distqcd.solvers.krylov import Bools
 
 
@@ -45,7 +45,7 @@ def solve(
         raise InputError(f"solve takes a quark operator, not {type(operator).__name__}")
     operator.require_field(source)
     strategy, scales = (
-        Strategy(operator.suits_bicgstab, operator.lattice.local_volume, **settings),
+        strategy_for(operator.lattice, operator.suits_bicgstab, Settings(**settings)),
         safe_scales(source),
     )
     start = source.zeros_like()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypedDict
 
 from distqcd.errors import InputError
+from distqcd.fields.lattice import Lattice
 from distqcd.fields.precision import Precision, PrecisionLike, precision_named
 from distqcd.fields.sums import Floats
 from distqcd.parameters import real_number, whole_number
@@ -56,6 +57,13 @@ class Rung(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.method} {self.precision.value}"
+
+
+def strategy_for(lattice: Lattice, suits_bicgstab: bool, settings: Settings) -> Strategy:
+    """Collective."""
+    lattice.comm.require_same(**settings)
+    volume = lattice.volume if lattice.reproducible else lattice.local_volume
+    return Strategy(suits_bicgstab, volume, **settings)
 
 
 class Strategy:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +14,7 @@ from pathlib import Path
 from distqcd.errors import InputError
 
 DRAFTS = ".*.????????.part"
+_LOCK_SECONDS = 3
 
 
 @contextmanager
@@ -64,3 +67,27 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other jobs out of the folder. The system ends the lock with this process."""
+    require_writable(path := folder / ".lock")
+    with writing(path):
+        file = path.open("ab")
+    # The ranks of a job that was just killed may take a moment to let go.
+    deadline = time.monotonic() + _LOCK_SECONDS
+    with file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise InputError(f"another job is running in {folder}") from None
+                time.sleep(0.05)
+            except OSError as error:
+                raise InputError(
+                    f"the file system of {folder} has no flock: {error.strerror}"
+                ) from None
+        yield

@@ -72,8 +72,7 @@ def load_with_header(
     path: PathLike, lattice: ExtentsLike | None = None, **placement: Any
 ) -> tuple[GaugeField, Header]:
     path, comm = Path(path), communicator(placement.get("comm"))
-    if len(set(comm.gather(path))) > 1:
-        raise InputError("the ranks were given different files; to split a job, pass comm=")
+    comm.require_same(file=str(path))
     extents = None if lattice is None else parse_extents(lattice, "lattice")
     header = comm.on_root(lambda: read_header(path, extents))
     links = GaugeField(Lattice(header.lattice, **placement), header.colors)

@@ -97,9 +97,7 @@ class CPU(Device):
             key = f"{self._command}{self._macros}{source}"
             with private_copy(cached(key, partial(self._compile, source)), ".so") as path:
                 self._functions[program] = ctypes.CDLL(path).run
-        pointers = (
-            ctypes.byref(ctypes.c_char.from_buffer(array.data)) for array in (record, extents)
-        )
+        pointers = (array.ctypes.data_as(ctypes.c_void_p) for array in (record, extents))
         return partial(self._functions[program], *pointers)
 
     def _slots_per_row(self, domain: Domain, lanes: int) -> int:

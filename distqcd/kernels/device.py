@@ -37,7 +37,7 @@ _DOMAIN = np.dtype(
 class Launch:
     """A kernel with its arguments packed, ready to be called any number of times.
 
-    `partials[column, sum, row, slot]` receives what its threads add up.
+    `partials[column, sum, row, slot, number]` receives what its threads add up.
     """
 
     call: Call
@@ -74,6 +74,7 @@ class Device(ABC):
         *arguments: object,
         lanes: int = 1,
         vector_bytes: int = 0,
+        numbers: int = 1,
         active: Array = None,
         poll: Call | None = None,
     ) -> Launch:
@@ -90,12 +91,15 @@ class Device(ABC):
         )
         packs = arithmetic == np.float16 and lanes == 1 and self.packs_halves
         program, record = self._pack(
-            Variant(function, dtype, lanes, width, packs=packs, streams=streams), arguments
+            Variant(function, dtype, lanes, width, packs=packs, streams=streams, numbers=numbers),
+            arguments,
         )
         partials = None
         if program.sums:
             slots = self._slots_per_row(domain, lanes)
-            partials = self.empty((domain.columns, program.sums, domain.rows, slots), np.float64)
+            partials = self.empty(
+                (domain.columns, program.sums, domain.rows, slots, numbers), np.float64
+            )
         if not domain.rows * domain.items * domain.columns:
             return Launch(lambda: None, partials)
         outputs = [partials] * (program.sums > 0)
@@ -109,8 +113,8 @@ class Device(ABC):
         poll: Call | None = None,
     ) -> Launch:
         """Prepare `function` once per column, with `thread.totals` from up to four arrays."""
-        columns, sums = partials[0].shape[:2]
-        variant = Variant(function, np.dtype(np.float64), folds=sums)
+        columns, sums, *_, numbers = partials[0].shape
+        variant = Variant(function, np.dtype(np.float64), folds=sums, numbers=numbers)
         program, record = self._pack(variant, arguments)
         return self._launch(program, record, Domain(1, 1, columns), partials, arguments, poll=poll)
 
@@ -138,7 +142,7 @@ class Device(ABC):
             [address_of(array) for array in partials] + unused,
             0 if active is None else address_of(active),
             ctypes.c_size_t.from_address(ctypes.addressof(callback)).value if callback else 0,
-            [math.prod(array.shape[2:]) for array in partials] + unused,
+            [math.prod(array.shape[2:-1]) for array in partials] + unused,
             (domain.rows, domain.items, domain.columns),
         )
         call = self._call(program, record, np.array([fields], _DOMAIN), domain)

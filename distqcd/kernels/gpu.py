@@ -46,8 +46,10 @@ class GPU(Device):
         super().__init__()
         device = cupy.cuda.Device(index)
         device.use()
-        self.description = runtime.getDeviceProperties(index)["name"].decode()
-        self.memory_id = device.pci_bus_id
+        properties = runtime.getDeviceProperties(index)
+        self.description = properties["name"].decode()
+        # The instances of a partitioned GPU share their bus address.
+        self.memory_id = f"{device.pci_bus_id} {bytes(properties['uuid'])[:4].hex()}"
         self._architecture = device.compute_capability
         self._side = cupy.cuda.Stream(non_blocking=True, priority=-1)
         self._capture = cupy.cuda.Stream(non_blocking=True)

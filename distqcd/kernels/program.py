@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from distqcd.kernels.arguments import Parameters
+from distqcd.kernels.binned import value_of
 from distqcd.kernels.integers import Int
 from distqcd.kernels.memory import C_TYPES
 from distqcd.kernels.numbers import Real
@@ -36,12 +37,14 @@ class Domain:
 class Thread:
     """A kernel function's first argument: its place in the domain, and its share of the sums."""
 
-    def __init__(self, sums: int) -> None:
+    def __init__(self, sums: int, numbers: int) -> None:
         self.row, self.item, self.column = Int("row"), Int("item"), Int("column")
         self.first_lane = Int("first_lane")
         self.sums = sums
-        # In a fold: this column's sums.
-        self.totals = [Real.named(f"sums[{i}]") for i in range(sums)]
+        # In a fold: the numbers that hold this column's sums, and their values.
+        self.numbers = [Real.named(f"sums[{i}]") for i in range(sums * numbers)]
+        by_sum = [self.numbers[i * numbers : (i + 1) * numbers] for i in range(sums)]
+        self.totals = [value_of(each).settled() if numbers > 1 else each[0] for each in by_sum]
 
     def add(self, values: Sequence[Real]) -> None:
         """Contribute to the sums over the domain, which are kept apart by column and row."""
@@ -52,7 +55,10 @@ class Thread:
 
 @dataclass(frozen=True)
 class Variant:
-    """What selects a program besides its arguments. `folds` is the count of sums it receives."""
+    """What selects a program besides its arguments. `folds` is the count of sums it receives.
+
+    A sum is held in this many `numbers`: one, or those of binned.py.
+    """
 
     function: Callable[..., None]
     arithmetic: np.dtype[Any]
@@ -61,6 +67,7 @@ class Variant:
     folds: int = 0
     packs: bool = False
     streams: bool = False
+    numbers: int = 1
 
 
 @cache
@@ -72,12 +79,10 @@ class Program:
     """A traced kernel, independent of the target when it has one lane."""
 
     def __init__(self, variant: Variant, tree: tuple[object, ...]) -> None:
-        recorded, thread = (
-            Tape(variant.lanes, variant.width, variant.packs, variant.streams),
-            Thread(variant.folds),
-        )
+        recorded = Tape(variant.lanes, variant.width, variant.packs, variant.streams)
         parameters = Parameters(variant.arithmetic)
         with recorded.recording():
+            thread = Thread(variant.folds, variant.numbers)
             variant.function(thread, *parameters.traced(tree))
         self.variant, self.sums = variant, thread.sums
         self.record = np.dtype([("", dtype) for dtype in parameters.dtypes], align=True)
@@ -86,6 +91,7 @@ class Program:
 
     def source(self, target: Target) -> str:
         variant = self.variant
+        numbers = variant.numbers if self.sums else 1
         return "\n".join(
             [
                 f"#define LANES {variant.lanes}\n#define WIDTH {variant.width}",
@@ -93,9 +99,10 @@ class Program:
                 f"typedef {C_TYPES[variant.arithmetic.name]} scalar;",
                 f"#define SCALAR_BYTES {variant.arithmetic.itemsize}",
                 f"#define STREAMS {int(variant.streams)}",
+                f"#define NUMBERS {numbers}",
                 _prelude(target),
                 _prelude("simd" if variant.width > 1 else "scalar"),
-                _prelude("common"),
+                _prelude("common") + _prelude("binned") * (numbers > 1),
                 f"typedef struct {{ {self._members} }} arguments;",
                 "INLINE void body(const arguments* a, int row, int item, int column,"
                 " int first_lane, real* sums) {",

@@ -3,7 +3,7 @@ typedef unsigned long long uint64;
 #define PACKED_ONE 0x3c003c00u
 #define DIVIDE(n, multiplier, shift) ((int)((uint64)(unsigned)(n) * (multiplier) >> (shift)))
 
-// Partial sums are [column][sum][slot]. A fold reads several such arrays, with `slots` each.
+// Partial sums are [column][sum][slot][NUMBERS]. A fold reads several such arrays, with `slots` each.
 // Columns for which `active` holds zero are skipped. A CPU calls `poll` between rows and in waits.
 enum { PARTS = 4 };
 typedef struct {

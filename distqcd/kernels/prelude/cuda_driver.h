@@ -3,7 +3,30 @@ INLINE real warp_sum(real x) {
   return x;
 }
 
-#if FOLD
+#if FOLD && NUMBERS > 1
+// One block per column, whose 32 warps are dealt out to the sums.
+extern "C" __global__ void __launch_bounds__(1024) run(const arguments a, const domain d) {
+  __shared__ double of_warp[32][BINNED];
+  enum { SHARE = 32 / SUMS };
+  const int column = blockIdx.x, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  double total[BINNED] = {}, other[BINNED];
+  if (warp < SHARE * SUMS)
+    UNROLLED for (int part = 0; part < PARTS; part++)
+      for (int i = warp / SUMS * 32 + lane; i < d.slots[part]; i += 32 * SHARE)
+        merge(total, d.partials[part] + (((int64)column * SUMS + warp % SUMS) * d.slots[part] + i) * BINNED);
+  ROLLED for (int distance = 16; distance; distance /= 2) {
+    UNROLLED for (int k = 0; k < BINNED; k++) other[k] = __shfl_xor_sync(~0u, total[k], distance);
+    merge(total, other);
+  }
+  if (lane == 0) UNROLLED for (int k = 0; k < BINNED; k++) of_warp[warp][k] = total[k];
+  __syncthreads();
+  if (warp) return;
+  if (lane < SUMS)
+    ROLLED for (int i = 1; i < SHARE; i++) merge(of_warp[lane], of_warp[i * SUMS + lane]);
+  __syncwarp();
+  if (lane == 0) body(&a, 0, 0, column, 0, of_warp[0]);
+}
+#elif FOLD
 // One block of 32 warps per column.
 extern "C" __global__ void __launch_bounds__(1024) run(const arguments a, const domain d) {
   __shared__ double of_warp[SUMS][32];
@@ -46,6 +69,29 @@ INLINE real scattered_sum(real* sums) {
   return sums[0];
 }
 
+#if NUMBERS > 1
+#if __CUDA_ARCH__ >= 800
+#define OVER_WARP(x, instruction, step) x = instruction(~0u, x)
+#else
+#define OVER_WARP(x, instruction, step) \
+  for (int distance = 16; distance; distance /= 2) { const int y = __shfl_xor_sync(~0u, x, distance); x = step; }
+#endif
+INLINE void store_binned(double* out, double term) {
+  int exponent = exponent_of(term);
+  OVER_WARP(exponent, __reduce_max_sync, max(exponent, y));
+  double_bits unit = {unit_for(exponent)}, scale;
+  scale.bits = (2046ll << 52) - unit.bits;
+  double rest = term * scale.value;
+  int kept = 0;
+  UNROLLED for (int k = 1; k < BINNED; k++) {
+    int piece = (int)take_piece(&rest);
+    OVER_WARP(piece, __reduce_add_sync, piece + y);
+    kept = threadIdx.x == k ? piece : kept;
+  }
+  if (threadIdx.x < BINNED) out[threadIdx.x] = threadIdx.x ? kept : unit.value;
+}
+#endif
+
 extern "C" __global__ void run(const arguments a, const domain d, const tiling s) {
   const int z_tile = DIVIDE(blockIdx.y, s.y_tiles.multiplier, s.y_tiles.shift);
   const int slab = DIVIDE(blockIdx.z, s.t_tiles.multiplier, s.t_tiles.shift);
@@ -62,12 +108,17 @@ extern "C" __global__ void run(const arguments a, const domain d, const tiling s
   ROLLED do {
     real sums[GROUP] = {};
     if (item < d.items) body(&a, row, item, column, 0, sums);
+#if NUMBERS > 1
+    UNROLLED for (int k = 0; k < SUMS; k++)
+      store_binned(d.partials[0] + ((((int64)column * SUMS + k) * d.rows + row) * s.warps + warp) * BINNED, sums[k]);
+#else
     if (SUMS) {
       const real sum = scattered_sum(sums);
       const int k = threadIdx.x / (32 / GROUP);
       if (threadIdx.x % (32 / GROUP) == 0 && k < SUMS)
         d.partials[0][(((int64)column * SUMS + k) * d.rows + row) * s.warps + warp] = sum;
     }
+#endif
   } while (MARCHES && ++row < min(first_row + s.march, d.rows));
 }
 #endif

@@ -13,4 +13,5 @@ INLINE real load_half(const half* p) { return low_half(*p); }
 INLINE void store_double(double* p, real x) { *p = x; }
 INLINE void store_float(float* p, real x) { *p = x; }
 INLINE void store_half(half* p, real x) { *p = two_halves(x, 0); }
+#define keep store_double
 INLINE void accumulate(double* p, real x) { *p += x; }

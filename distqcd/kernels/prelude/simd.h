@@ -44,6 +44,7 @@ INLINE int any_lane(mask condition) {
 #endif
 #define store_double(p, x) STORE_LANES(double_lanes, p, x)
 #define store_float(p, x) STORE_LANES(float_lanes, p, x)
+#define keep(p, x) (*(double_lanes*)(p) = __builtin_convertvector(x, double_lanes))
 #define accumulate(p, x) (*(double_lanes*)(p) += __builtin_convertvector(x, double_lanes))
 INLINE real load_half(const half* p) { float_lanes x; widen(&x, p); return load_float(&x); }
 INLINE void store_half(half* p, real x) {
