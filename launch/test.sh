@@ -6,7 +6,7 @@ set -euo pipefail
 # shellcheck source=launch/environment.sh
 source "$(dirname "$0")/environment.sh"
 
-python3 -m pytest -q --numprocesses auto --maxprocesses 8 "$@"
+python3 -m pytest -q --numprocesses auto --maxprocesses 8 --dist loadgroup "$@"
 for ranks in 2 3 4; do
     # Within a node, halos may bypass MPI. One run keeps them on it.
     transport=$([[ $ranks == 3 ]] && echo staged || echo "${DISTQCD_TRANSPORT:-auto}")

@@ -1,14 +1,17 @@
 """Lattices and grids that suit the number of ranks, and ways to compare and to launch."""
 
+import json
 import os
 import subprocess
 import sys
 
 import numpy as np
 import reference
+from click.testing import CliRunner
 from mpi4py import MPI
 
 import distqcd as dq
+from distqcd.cli.main import commands
 from distqcd.comm.communicator import communicator
 
 COMM = communicator()
@@ -72,9 +75,15 @@ def run(*command, ranks=None, cwd=None, **environment):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=240,
+        timeout=150,
         cwd=cwd,
     )
+
+
+def invoke(*arguments):
+    """What a command prints with --json, run in this process."""
+    words = [*map(str, arguments), "--json"]
+    return json.loads(CliRunner().invoke(commands, words, catch_exceptions=False).stdout)
 
 
 def distqcd(*arguments, **options):

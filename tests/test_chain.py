@@ -8,15 +8,14 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from support import GRID, assert_refused, distqcd, extents, run
+from support import GRID, assert_refused, distqcd, extents, invoke, run
 
 import distqcd as dq
-from distqcd.cli.main import commands
 from distqcd.hmc import stopping
 from distqcd.io import writing
 
@@ -38,11 +37,7 @@ mass = 0.5
 """
 
 
-def hmc(*flags):
-    result = CliRunner().invoke(
-        commands, ["hmc", "--json", *map(str, flags)], catch_exceptions=False
-    )
-    return json.loads(result.stdout)
+hmc = partial(invoke, "hmc")
 
 
 def table(path):
@@ -93,9 +88,7 @@ def test_what_a_run_leaves(whole):
     ]
     assert dq.load(out / "cfg.000008.ildg").plaquette() == float(rows[-1]["plaquette"])
     assert all(float(row["force"]) > 0 for row in terms if row["term"] in ("gauge", "quarks1.det1"))
-    info = json.loads(
-        CliRunner().invoke(commands, ["info", "--json", f"{out}/cfg.000006.ildg"]).stdout
-    )
+    info = invoke("info", out / "cfg.000006.ildg")
     assert info["provenance"]["trajectory"] == 6
     assert info["provenance"]["quarks"]["1"]["mass"] == 0.5
     assert (out / "history.png").read_bytes().startswith(b"\x89PNG")

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from support import invoke
 
 import distqcd as dq
-from distqcd.cli.main import commands
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 JOBS = Path(__file__).parents[1] / "launch/jobs"
@@ -37,13 +36,10 @@ def test_averages(data, tmp_path, case):
         if isinstance(each, dict)
     }
     expected["exp_minus_dH"] = 1, 0
-    flags = [*flags, "--thermalize=100", "--save-every=0", "--checkpoint-every=100", "--json"]
+    flags = [*flags, "--thermalize=100", "--save-every=0", "--checkpoint-every=100"]
     for trajectories in range(1100, 10_000, 500):
         arguments = ["hmc", f"--job={JOBS / job}.toml", f"--out={tmp_path}", *flags]
-        result = CliRunner().invoke(
-            commands, [*arguments, f"--trajectories={trajectories}"], catch_exceptions=False
-        )
-        found = json.loads(result.stdout)["observables"]
+        found = invoke(*arguments, f"--trajectories={trajectories}")["observables"]
         if found["plaquette"]["error"] <= 0.001:
             break
     print(f"\n{case}: {trajectories} trajectories, acceptance {found['accepted']['mean']:.2f}")

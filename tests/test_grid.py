@@ -57,6 +57,9 @@ def test_other_extents_are_refused(text):
         ("MPI VERSION : CRAY MPICH version 8.1", {}, None, False),
         ("MPI VERSION : CRAY MPICH version 8.1", {"MPICH_GPU_SUPPORT_ENABLED": "1"}, None, True),
         ("MVAPICH2 Version : 2.3.7", {"MV2_USE_CUDA": "1"}, None, True),
+        ("MVAPICH Version: 4.0", {}, 1, True),
+        ("Intel(R) MPI Library 2021.8", {"I_MPI_OFFLOAD": "1"}, None, False),
+        ("Intel(R) MPI Library", {"I_MPI_OFFLOAD": "1", "I_MPI_OFFLOAD_MODE": "cuda"}, None, True),
         ("Open MPI v4.1.6", {"MPICH_GPU_SUPPORT_ENABLED": "1"}, 0, False),
     ],
 )

@@ -12,7 +12,9 @@ from distqcd.hmc.quarks import Quarks
 from distqcd.inversion.batches import WIDEST_BATCH, WORK_VECTORS
 
 # Of an action's rational approximation, for light quarks.
-_POLES = 20
+_POLES = 16
+# Of `WORK_VECTORS`, what a column takes unless it must iterate in fp64.
+_USUAL_VECTORS = 7
 
 
 def link_bytes(colors: int) -> int:
@@ -40,10 +42,9 @@ def propagator_bytes(
     # Staggered masses are solved together.
     together = 1 if isinstance(operators[0], WilsonType) else len(operators)
     fields = links * (1 + sum(kept)) + record.nbytes * columns * (1 + together)
-    work = record.nbytes * WORK_VECTORS / 2 * together
+    vectors = WORK_VECTORS, max(WORK_VECTORS, _USUAL_VECTORS * min(columns, WIDEST_BATCH))
     least, wanted = (
-        fields + max(work * width, links * max(passing))
-        for width in (1, min(columns, WIDEST_BATCH))
+        fields + max(record.nbytes * n / 2 * together, links * max(passing)) for n in vectors
     )
     return least, wanted
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import time
+import traceback
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -134,9 +135,16 @@ class Communicator:
             )
 
     def on_root(self, function: Callable[[], T]) -> T:
-        """Run `function` on rank 0 and share its result or its DistqcdError."""
+        """Run `function` on rank 0 and share its result, or its error as a DistqcdError."""
+        if self.size == 1:
+            return function()
         with self.agreed():
-            result = function() if self.rank == 0 else None
+            try:
+                result = function() if self.rank == 0 else None
+            except DistqcdError:
+                raise
+            except Exception:
+                raise DistqcdError(traceback.format_exc()) from None
         shared: T = self.handle.bcast(result)
         return shared
 

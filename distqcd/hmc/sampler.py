@@ -265,8 +265,8 @@ class HMC:
             accepted = self._accepts(number, dh)
         except ConvergenceError as error:
             raise ConvergenceError(
-                f"in trajectory {number}, {error}. Resuming would repeat this, unless action_tolerance,"
-                " force_tolerance, max_iterations or steps is changed"
+                f"in trajectory {number}, {error}. Resuming would repeat this, unless"
+                " action_tolerance, force_tolerance, max_iterations or steps is changed"
             ) from None
         finally:
             if not accepted:

@@ -30,7 +30,7 @@ from distqcd.kernels.program import Domain, Program
 _FLAGS = ["-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-w"]
 # These passes find nothing in traced code, and take a tenth of the time.
 _GCC_FLAGS = ["-fno-tree-pta", "-fno-tree-dse", "-fno-dse", "-fno-tree-fre", "-pipe"]
-_CACHE_LINE = 64
+_CACHE_LINE, _CLOSE_ON_EXEC = 64, 1
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -125,7 +125,9 @@ class CPU(Device):
         return self.synchronize
 
     def shareable(self, size: int) -> tuple[Array, object]:
-        descriptor = os.memfd_create("distqcd")
+        # conda's Python lacks os.memfd_create.
+        if (descriptor := ctypes.CDLL(None).memfd_create(b"distqcd", _CLOSE_ON_EXEC)) < 0:
+            raise SetupError("ranks on one node cannot share memory: memfd_create fails")
         os.ftruncate(descriptor, size)
         handle = f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor)
         array = self.open_shared(handle, size)
