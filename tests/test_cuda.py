@@ -31,6 +31,16 @@ def test_a_covering_set_of_kernels_compiles_with_nvrtc(monkeypatch, tmp_path):
         if name == "wilson":
             M = quarks.make(random_field(device="cpu", self_exchange="x", transport="direct")[1])
             dq.solve(M, dq.point_source(M))
+        if name in ("clover", "hisq"):
+            smeared = quarks.make(U, smearing=dq.Stout(0.1))
+            smeared.gradient(*[dq.gaussian_source(M, seed=1)] * 2)
+        if name == "staggered":
+            exact = random_field(device="cpu", self_exchange="x", reproducible=True)[1]
+            sea, gauge = (
+                [dq.Quarks(quarks.make(exact), flavors=2)],
+                dq.GaugeAction("iwasaki", beta=2),
+            )
+            dq.HMC(exact, gauge, sea, seed=1, steps=1, length=0.01).trajectory()
         if name == "hisq":
             dq.mesons(next(dq.solve_each([M, quarks.make(U, mass=1)], dq.point_source(M))))
             M.long_links()
