@@ -94,6 +94,7 @@ def test_dry_runs_need_no_mpi_compiler_or_gpu_and_write_nothing(tmp_path):
         ),
         (["--out=/dev/null/run"], "cannot write"),
         (["--walltime=soon"], "walltime"),
+        (["--self-exchange=w"], "letters of xyzt"),
         (["--substeps=1,1"], "substeps has 2 entries"),
     ],
 )
@@ -145,11 +146,19 @@ def test_a_scaling_study(tmp_path):
         ]
     assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
 
-    with pytest.raises(dq.InputError, match="choose another --out"):
-        invoke("scaling", "--ranks=1", *flags)
+    for rerun in ([], ["--dry-run"]):
+        with pytest.raises(dq.InputError, match="choose another --out"):
+            invoke("scaling", "--ranks=1", *flags, *rerun)
+    more = invoke("scaling", "--ranks=4", "--ladder=strong", "--trajectory", "--dry-run", *flags)
+    assert [each["ranks"] for each in more["points"]] == [1, 2, 4]
+    with pytest.raises(dq.InputError, match="takes no --predict"):
+        invoke("scaling", "--collect", "--predict=8", "--out", tmp_path)
     point = tmp_path / "points/strong-0002.json"
     point.write_text(point.read_text().replace(str(two["solution_norm"]), "1.0"))
     with pytest.raises(dq.SetupError, match="answer differs"):
+        invoke("scaling", "--collect", "--out", tmp_path)
+    point.write_text(point.read_text().replace(two["device"], "abacus"))
+    with pytest.raises(dq.InputError, match="different devices"):
         invoke("scaling", "--collect", "--out", tmp_path)
 
 
@@ -157,7 +166,7 @@ def test_batch_scripts_keep_a_folders_name_as_text(tmp_path):
     out = tmp_path / "a $(touch b) 'c"
     invoke(
         "scaling",
-        *SMALL_STUDY,
+        *SMALL_STUDY[1:],
         "--ranks=1,8",
         "--local=2x2x2x2",
         "--ladder=weak",
@@ -208,6 +217,15 @@ def test_split_runs_every_job_although_one_fails():
         )
 
 
+def test_split_keeps_two_jobs_out_of_one_folder(tmp_path):
+    jobs = [f"heatbath --lattice 2x2x2x4 --beta 6 --sweeps 99 --out a --seed {k}" for k in (1, 2)]
+    plans = invoke("split", "--dry-run", "--ranks=4", *jobs)["jobs"]
+    assert [each["result"]["ranks"] for each in plans] == [2, 2]
+    result = distqcd("split", *jobs, ranks=2, cwd=tmp_path)
+    assert_refused(result)
+    assert "would be overwritten" in result.stderr or "another job" in result.stderr
+
+
 @pytest.fixture
 def node(tmp_path):
     """Two GPUs on different PCI roots, each with a core and a network card."""
@@ -224,6 +242,10 @@ def node(tmp_path):
         (gpu / "local_cpulist").write_text(f"{core}\n")
         (port := tmp_path / f"class/infiniband/mlx5_{1 - k}/ports/1").mkdir(parents=True)
         (port / "state").write_text("4: ACTIVE\n")
+        (port / "link_layer").write_text("InfiniBand\n")
+        (ethernet := port.with_name("0")).mkdir()
+        (ethernet / "state").write_text("4: ACTIVE\n")
+        (ethernet / "link_layer").write_text("Ethernet\n")
     smi = tmp_path / "nvidia-smi"
     smi.write_text(
         '#!/bin/sh\ncase $1 in --id=*) echo "00000000:${1#*=}A:00.0";; *) seq 0 1;; esac\n'

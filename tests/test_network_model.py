@@ -64,10 +64,10 @@ def test_shared_memory(tmp_path):
 def test_a_limited_link(hosts, tmp_path, gigabits):
     prefix, ip = hosts
     for k in range(2):
-        ip(
-            f"netns exec {prefix}{k} tc qdisc add dev cable root tbf rate {gigabits}gbit burst 20k latency 1s"
-        )
-    variables = "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self UCX_NET_DEVICES=cable FI_PROVIDER=tcp FI_TCP_IFACE=cable"
+        limit = f"tbf rate {gigabits}gbit burst 20k latency 1s"
+        ip(f"netns exec {prefix}{k} tc qdisc add dev cable root {limit}")
+    variables = "MPIR_CVAR_NOLOCAL=1 UCX_TLS=tcp,self UCX_NET_DEVICES=cable"
+    variables += " FI_PROVIDER=tcp FI_TCP_IFACE=cable"
     enter = shlex.quote(f'exec ip netns exec {prefix}$PMI_RANK env {variables} "$@"')
     network = (
         f"--gb-per-s={gigabits / 8}",

@@ -11,7 +11,7 @@ from typing import Any
 
 from distqcd.bench.cases import WILSON_HOP
 from distqcd.bench.measurements import Bench, face_bytes, hop
-from distqcd.comm.grid import AXES, show
+from distqcd.comm.grid import cut_axes, show
 from distqcd.comm.library import cuda_remedy, is_cuda_aware, library_name
 from distqcd.comm.placement import Placement
 from distqcd.errors import InputError
@@ -47,11 +47,7 @@ def halo_speed(
     grid: tuple[int, ...], placement: dict[str, Any], *, on_gpu: bool
 ) -> dict[str, float]:
     """Of packing and exchanging: the time for tiny faces, and each rank's bytes sent per second."""
-    cut = (
-        placement["self_exchange"]
-        + "".join(a for a, ranks in zip(AXES, grid, strict=True) if ranks > 1)
-        or "t"
-    )
+    cut = placement["self_exchange"] + cut_axes(grid) or "t"
     bench = Bench(placement | {"grid": grid, "self_exchange": cut, "overlap": True}, 1.0)
 
     def seconds(extent: int, columns: int) -> float:

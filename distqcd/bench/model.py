@@ -17,8 +17,9 @@ import numpy as np
 from distqcd.bench.measurements import Bench, Result, face_bytes
 from distqcd.bench.scaling_point import Work, time_hop, time_solve
 from distqcd.comm.communicator import communicator
-from distqcd.comm.grid import AXES, Extents, position_of, rank_at, show
+from distqcd.comm.grid import Extents, cut_axes, position_of, rank_at, show
 from distqcd.comm.placement import place
+from distqcd.fields.layout import Layout
 
 _HOPS_PER_ITERATION, _SUMS_PER_ITERATION = 4, 2
 
@@ -32,13 +33,14 @@ class Network:
     ranks_per_node: int
 
 
-def bytes_leaving_node(local: Extents, grid: Extents, ranks_per_node: int) -> int:
+def bytes_leaving_node(local: Extents, grid: Extents, ranks_per_node: int, lanes: int = 1) -> int:
     """Per column of an fp32 hop, from the rank that sends the most."""
+    halved = Layout(local, tuple(ranks > 1 for ranks in grid), lanes).lane_bits
 
     def sent(rank: int) -> int:
         position = np.array(position_of(rank, grid))
         return sum(
-            face_bytes(local, mu)
+            face_bytes(local, mu) * (2 if halved[mu] else 1)
             for mu, sign in itertools.product(range(4), (1, -1))
             if rank_at(list(position + sign * (np.arange(4) == mu)), grid) // ranks_per_node
             != rank // ranks_per_node
@@ -67,11 +69,14 @@ class Model:
         """The seconds of a hop per column, and of a solver iteration."""
         network, columns = self._network, self._work.columns
         nodes = math.ceil(math.prod(grid) / network.ranks_per_node)
-        key = local, "".join(a for a, ranks in zip(AXES, grid, strict=True) if ranks > 1), nodes > 1
+        key = local, cut_axes(grid), nodes > 1
         if key not in self._measured:
             self._measured[key] = self._measure(*key)
         alone, latency = self._measured[key], network.latency_us * 1e-6 * (nodes > 1)
-        transfer = bytes_leaving_node(local, grid, network.ranks_per_node) / network.gb_per_s / 1e9
+        lanes = self._placement.vector_bytes // 4
+        transfer = (
+            bytes_leaving_node(local, grid, network.ranks_per_node, lanes) / network.gb_per_s / 1e9
+        )
 
         def exposed(scale: float) -> float:
             return float(max(0, latency + scale * columns * (transfer - alone.get("interior", 0))))

@@ -74,6 +74,9 @@ def measure_point(work: Work, lattice: str) -> Result:
     result = {
         "device": sites.device.description,
         "transport": sites.placement.describe_transport() if any(sites.partitioned) else None,
+        "ranks_per_gpu": int(sites.comm.max(sites.placement.sharing))
+        if sites.device.kind == "gpu"
+        else None,
         "hop_seconds": hopped["seconds"],
         "hop_spread": hopped["spread"],
         "hop_gflops": hopped["gflops"],

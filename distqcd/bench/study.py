@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from distqcd.bench.measurements import Result
 from distqcd.bench.model import Model, Network
 from distqcd.bench.scaling_point import Work, measure_point
 from distqcd.comm.communicator import communicator
-from distqcd.comm.grid import Extents, choose_grid, parse_extents, show
+from distqcd.comm.console import announce
+from distqcd.comm.grid import Extents, choose_grid, local_extents, parse_extents, show
 from distqcd.errors import DistqcdError, InputError, NewerFormatError
 from distqcd.io.atomic import require_writable
 from distqcd.io.documents import write_csv, write_json
@@ -36,7 +37,7 @@ class Point(NamedTuple):
 
     @property
     def local(self) -> Extents:
-        return tuple(n // cut for n, cut in zip(self.lattice, self.grid, strict=True))
+        return local_extents(self.lattice, self.grid)
 
     @property
     def name(self) -> str:
@@ -86,25 +87,33 @@ class Study:
     @staticmethod
     def load(folder: Path) -> Study:
         stored = _read(folder / "study.json")
-        stored.update(work=Work(**stored["work"]), network=Network(**stored["network"]))
-        return Study(folder, **stored)
+        try:
+            stored.update(work=Work(**stored["work"]), network=Network(**stored["network"]))
+            return Study(folder, **stored)
+        except (KeyError, TypeError):
+            raise InputError(f"{folder / 'study.json'} is no scaling study") from None
+
+    @staticmethod
+    def begun_in(folder: Path) -> Study | None:
+        """The study there, if it has a result."""
+        return Study.load(folder) if any(folder.glob("points/*.json")) else None
+
+    def continuing(self, old: Study) -> Study:
+        """More ranks, another ladder or another network are welcome. Other work is not."""
+        was, now = old._settings(), self._settings()
+        for key in ("lattice", "local", "work"):
+            if was[key] != now[key]:
+                raise InputError(
+                    f"the study in {self.folder} has {key} = {was[key]}: choose another --out"
+                )
+        ladders = [each for each in LADDERS if each in old.ladders + self.ladders]
+        return replace(self, ranks=sorted({*old.ranks, *self.ranks}), ladders=ladders)
 
     def save(self) -> None:
-        """More ranks or another network are welcome. Other work is not."""
-        if (path := self.folder / "study.json").exists():
-            old, new = Study.load(self.folder), self._settings()
-            for key in ("lattice", "local", "work"):
-                if (was := old._settings()[key]) != new[key]:
-                    raise InputError(
-                        f"the study in {self.folder} has {key} = {was}: choose another --out"
-                    )
-            if (old.predict, old.network, old.ladders) != (
-                self.predict,
-                self.network,
-                self.ladders,
-            ):
-                self._path("model").unlink(missing_ok=True)
-        _write(path, self._settings())
+        old, modelled = Study.begun_in(self.folder), attrgetter("predict", "network", "ladders")
+        if old and modelled(old) != modelled(self):
+            self._path("model").unlink(missing_ok=True)
+        _write(self.folder / "study.json", self._settings())
 
     def point(self, ladder: str, ranks: int) -> Point:
         if ladder == "strong":
@@ -137,9 +146,11 @@ class Study:
         for ladder in self.ladders:
             for ranks in (1 << k for k in range(self.predict.bit_length())):
                 # Some counts fit no grid, and the smallest may not fit in memory.
-                with suppress(DistqcdError, MemoryError):
+                try:
                     point = self.point(ladder, ranks)
                     yield point.row("prediction") | model.predict(point.local, point.grid)
+                except (DistqcdError, MemoryError) as error:
+                    announce(f"no {ladder} prediction for {ranks} ranks: {error}")
 
     def measure(self, name: str) -> None:
         """One of `launches`. Collective."""
@@ -168,6 +179,11 @@ class Study:
             for ladder in self.ladders
             for row in _compared([r for r in stored if r["ladder"] == ladder])
         ]
+        if len(devices := sorted({row["device"] for row in rows})) > 1:
+            raise InputError(
+                f"the points in {self.folder / 'points'} ran on different devices,"
+                f" {' and '.join(devices)}: delete those of one kind, and run the study again"
+            )
         document = {**self._settings(), "points": rows, "missing": list(missing)}
         _write(self.folder / "scaling.json", document)
         flat = [
@@ -185,6 +201,7 @@ def _compared(rows: list[Result]) -> Iterator[Result]:
     base = next((row for row in rows if row["kind"] == "measured"), None)
     if base is None:
         return
+    volume = math.prod(parse_extents(base["lattice"], "lattice"))
     for row in rows:
         strong, growth = row["ladder"] == "strong", row["ranks"] / base["ranks"]
         if row["kind"] == "prediction":
@@ -193,6 +210,9 @@ def _compared(rows: list[Result]) -> Iterator[Result]:
             row["iteration_seconds"] = row["solve_seconds"] / row["iterations"]
             answers = ("plaquette", "solution_norm") if strong else ()
             row["correct"] = all(math.isclose(row[k], base[k], rel_tol=_AGREEMENT) for k in answers)
+            if strong and "trajectory_dH" in row:
+                gap = abs(row["trajectory_dH"] - base["trajectory_dH"])
+                row["correct"] &= gap < max(1e-3, volume * _AGREEMENT / 10)
         timed = {
             "hop": "hop_seconds",
             "solve": "solve_seconds" if strong else "iteration_seconds",

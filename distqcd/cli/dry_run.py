@@ -13,7 +13,15 @@ import numpy as np
 
 from distqcd.cli.output import print_json, print_table
 from distqcd.comm import console
-from distqcd.comm.grid import ExtentsLike, choose_grid, parse_extents, show
+from distqcd.comm.grid import (
+    ExtentsLike,
+    choose_grid,
+    local_extents,
+    parse_extents,
+    partitioned_axes,
+    show,
+)
+from distqcd.comm.placement import setting
 from distqcd.errors import InputError
 from distqcd.fields.lattice import Lattice, require_addressable
 from distqcd.fields.sums import Floats
@@ -51,12 +59,15 @@ def require_creatable(path: Path) -> None:
 
 
 class DryRun:
-    def __init__(self, ranks: int, grid: str | None, as_json: bool) -> None:
-        self.ranks, self._grid, self._as_json = ranks, grid, as_json
+    def __init__(self, ranks: int, placement: dict[str, Any], as_json: bool) -> None:
+        self.ranks, self._placement, self._as_json = ranks, placement, as_json
+        for name in ("device", "transport"):
+            setting(name, placement[name])
 
     def links(self, lattice: ExtentsLike, colors: int) -> Outline:
         shape = parse_extents(lattice, "lattice")
-        grid = choose_grid(shape, self.ranks, self._grid)
+        grid = choose_grid(shape, self.ranks, self._placement["grid"])
+        partitioned_axes(grid, self._placement["self_exchange"])
         require_addressable(shape, math.prod(shape) // self.ranks)
         return Outline(shape, grid, colors)
 
@@ -67,7 +78,7 @@ class DryRun:
     def plan(self, links: GaugeField, least: float, wanted: float | None = None) -> dict[str, Any]:
         """From bytes per site: the `least` that works, and what is `wanted` for full speed."""
         shape, grid = links.lattice.shape, links.lattice.grid
-        local = [n // cut for n, cut in zip(shape, grid, strict=True)]
+        local = local_extents(shape, grid)
         # Ghosts and their buffers, on about half of the fields.
         sites = math.prod(local) * (
             1 + sum(2 / n for n, cut in zip(local, grid, strict=True) if cut > 1)
@@ -97,6 +108,4 @@ def print_plans(plans: Sequence[dict[str, Any]]) -> None:
         for key in plans[0]
     }
     print_table(columns, ".3g")
-    console.print(
-        "The job is sound. Memory is an estimate per GPU; with the least, batches are cut."
-    )
+    console.print("No fault was found. Memory is an estimate per GPU; the least cuts batches.")

@@ -19,7 +19,7 @@ from distqcd.fields.random import fresh_seed
 from distqcd.gauge import heatbath as algorithm
 from distqcd.gauge.action import GaugeAction
 from distqcd.gauge.field import GaugeField
-from distqcd.io.atomic import require_writable
+from distqcd.io.atomic import exclusive_for, require_writable
 from distqcd.io.writing import save
 
 _ROWS_SHOWN = 20
@@ -38,7 +38,11 @@ def _require_unused(paths: list[Path], require_room: Callable[[Path], None]) -> 
 @click.option(
     "--sweeps", required=True, type=click.IntRange(1, 10**7), help="Thermalisation included."
 )
-@click.option("--seed", type=int, help="Fixes the chain on any rank grid.  [default: random]")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**64 - 1),
+    help="Fixes the chain on any rank grid.  [default: random]",
+)
 @click.option("--out", type=PATH, metavar="DIR", help="Save ILDG files here.")
 @click.option("--save-every", type=click.IntRange(1), help="[default: only the last sweep]")
 @click.option(
@@ -88,11 +92,11 @@ def heatbath(
         links = GaugeField.random(lattice, colors, seed=chain_seed, **placement)
     else:
         links = GaugeField.unit(lattice, colors, **placement)
-    comm.on_root(lambda: _require_unused(list(files.values()), require_writable))
 
     chain = {"beta": beta, "seed": chain_seed, "start": start, "overrelaxation": overrelaxation}
     plaquettes = []
-    with console.progress(sweeps, "heatbath", unit="sweep") as bar:
+    with exclusive_for(comm, out), console.progress(sweeps, "heatbath", unit="sweep") as bar:
+        comm.on_root(lambda: _require_unused(list(files.values()), require_writable))
         for sweep in range(1, sweeps + 1):
             algorithm.heatbath(
                 links, beta, seed=chain_seed, sweep=sweep, overrelaxation=overrelaxation

@@ -23,7 +23,7 @@ from distqcd.errors import InputError
 from distqcd.fields.random import fresh_seed
 from distqcd.gauge.action import GAUGE_ACTIONS, GaugeAction
 from distqcd.gauge.field import GaugeField
-from distqcd.hmc.chain import SAVE_EVERY, Chain
+from distqcd.hmc.chain import SAVE_EVERY, Chain, require_unused
 from distqcd.hmc.checkpoint import Checkpoints, physics_of
 from distqcd.hmc.integrator import SCHEMES
 from distqcd.hmc.quarks import Quarks
@@ -202,6 +202,8 @@ def hmc(
     if dry_run:
         require_creatable(checkpoints.latest)
         checkpoints.require_physics(physics_of(sampler, Path(start).name))
+        if not checkpoints.present():
+            require_unused(out)
         seconds_in(1 if walltime is None else walltime)
         dry_run.report(links, hmc_bytes(links.colors, sea))
         return

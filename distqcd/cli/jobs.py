@@ -19,6 +19,7 @@ from distqcd.cli.info import info
 from distqcd.cli.job_file import as_defaults
 from distqcd.cli.spectrum import spectrum
 from distqcd.comm.communicator import communicator
+from distqcd.comm.console import announce
 from distqcd.comm.groups import meet
 from distqcd.errors import CancelledError, DistqcdError, InputError
 from distqcd.service.board import Outcome, Request
@@ -53,6 +54,19 @@ def _run(request: Request, defaults: Mapping[str, Any]) -> None:
             callback(**keywords)
 
 
+def run_dry(request: Request, defaults: Mapping[str, Any], ranks: int) -> Outcome:
+    """The job's dry run for this many ranks. It starts no MPI."""
+    keywords, output = parsed(request, defaults) or {}, io.StringIO()
+    callback = JOB_COMMANDS[request.arguments[0]].callback
+    try:
+        if callback and "dry_run" in keywords:
+            with redirect_stdout(output):
+                callback(**keywords | {"dry_run": True, "ranks": ranks})
+    except DistqcdError as error:
+        return Outcome("", str(error), type(error).__name__)
+    return Outcome(output.getvalue())
+
+
 def cause_of(error: BaseException) -> str:
     if isinstance(error, DistqcdError | CancelledError):
         return str(error)
@@ -64,6 +78,7 @@ def cause_of(error: BaseException) -> str:
 def run_job(request: Request, defaults: Mapping[str, Any]) -> Outcome:
     """The output is rank 0's. Only a failure that leaves other ranks waiting ends the launch."""
     comm, output, failure = communicator(), io.StringIO(), None
+    announce.cache_clear()
     try:
         with redirect_stdout(output):
             _run(request, defaults)

@@ -83,8 +83,8 @@ def placement_options(command: Command) -> Command:
     return decorated
 
 
-def common_options(command: Command) -> Command:
-    """Add `placement`, `as_json`, --job, and `dry_run`, which is None in a real run."""
+def dry_run_options(command: Command) -> Command:
+    """Add `dry_run`, which is None in a real run."""
 
     @click.option("--dry-run", is_flag=True, help="Check the job, and print its grid and memory.")
     @click.option("--ranks", type=click.IntRange(1, 1 << 20), help="For --dry-run.  [default: 1]")
@@ -94,7 +94,12 @@ def common_options(command: Command) -> Command:
             raise InputError(
                 "--ranks goes with --dry-run; mpirun or srun starts the ranks of a run"
             )
-        plan = DryRun(ranks or launched().size, options["placement"]["grid"], options["as_json"])
+        plan = DryRun(ranks or launched().size, options["placement"], options["as_json"])
         command(dry_run=plan if dry_run else None, **options)
 
-    return json_option(job_option(placement_options(planned)))
+    return planned
+
+
+def common_options(command: Command) -> Command:
+    """Add `placement`, `as_json`, --job and `dry_run`."""
+    return json_option(job_option(placement_options(dry_run_options(command))))

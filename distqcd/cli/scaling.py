@@ -21,7 +21,7 @@ from distqcd.cli.options import PATH, choice, job_option, json_option, placement
 from distqcd.cli.output import print_json, print_table
 from distqcd.cli.plots import plot_scaling
 from distqcd.comm import console
-from distqcd.comm.grid import choose_grid, parse_extents, show
+from distqcd.comm.grid import choose_grid, local_extents, parse_extents, show
 from distqcd.comm.launcher import launched
 from distqcd.errors import InputError, SetupError
 from distqcd.hmc.quarks import Quarks
@@ -71,9 +71,11 @@ def _write_batch_scripts(study: Study) -> Path:
             "time=30",
             f"ntasks={ranks}",
             f"nodes={math.ceil(ranks / per_node)}",
+            f"ntasks-per-node={per_node}",
+            "exclusive",
         ]
         requests += [f"gpus-per-node={per_node}"] * (study.work.placement["device"] != "cpu")
-        run = "${DISTQCD_LAUNCHER:-srun --kill-on-bad-exit} distqcd-bind "
+        run = "${DISTQCD_LAUNCHER:-srun --kill-on-bad-exit --cpu-bind=none} distqcd-bind "
         run += shlex.join(_command(study, name))
         _write_script(folder / f"{name}.sbatch", [*(f"#SBATCH --{each}" for each in requests), run])
         submissions.append(f'sbatch "$@" {name}.sbatch')
@@ -84,7 +86,7 @@ def _write_batch_scripts(study: Study) -> Path:
 def _plans(study: Study) -> list[dict[str, Any]]:
     plans = []
     for point in study.points():
-        run = DryRun(point.ranks, show(point.grid), as_json=False)
+        run = DryRun(point.ranks, study.work.placement | {"grid": point.grid}, as_json=False)
         operator = study.work.make(links := run.links(point.lattice, 3))
         moving = hmc_bytes(3, [Quarks(operator)]) * study.work.trajectory
         needs = (max(each, moving) for each in propagator_bytes([operator], study.work.columns))
@@ -107,15 +109,17 @@ def _print(study: Study, rows: list[dict[str, Any]]) -> None:
     measured, predicted = (
         [r for r in rows if r["kind"] == kind] for kind in ("measured", "prediction")
     )
+    device = measured[0]["device"]
     extra = ["iterations", "correct", *["trajectory_seconds"] * study.work.trajectory]
-    table(f"Measured on {measured[0]['device']}:", measured, [*_TIMES, *extra])
+    extra += ["ranks_per_gpu"] * any((row.get("ranks_per_gpu") or 1) > 1 for row in measured)
+    table(f"Measured on {device}:", measured, [*_TIMES, *extra])
     phases = [f"hop_{name}" for name in ("overlap_on", "overlap_off", *PHASES)]
     table(
         "The hop's phases, in seconds per column:", [r for r in measured if r["transport"]], phases
     )
     network = "{latency_us:g} us, {gb_per_s:g} GB/s per rank and {ranks_per_node} ranks per node"
     table(
-        f"PREDICTION, not measured, for {network.format(**vars(study.network))}:",
+        f"PREDICTION, not measured, for {device}, {network.format(**vars(study.network))}:",
         predicted,
         list(_TIMES),
     )
@@ -134,20 +138,23 @@ def _report(study: Study, as_json: bool) -> None:
 
 
 def _study(out: Path, ranks: list[int], placement: dict[str, Any], given: dict[str, Any]) -> Study:
+    if given["ladder"] == "weak":
+        given["lattice"] = given["lattice"] or given["local"]
     if given["lattice"] is None or not ranks:
-        raise InputError("a study needs --lattice and --ranks")
+        raise InputError("a study needs --ranks, and --lattice or for a weak ladder --local")
     if placement.pop("grid"):
         raise InputError("a study chooses a grid for each rank count, so it takes no --grid")
     lattice = parse_extents(given["lattice"], "lattice")
-    grid = choose_grid(lattice, max(ranks)) if given["local"] is None else (1,) * 4
+    old = Study.begun_in(out)
+    local = given["local"] or (old.local if old else None)
     local = parse_extents(
-        given["local"] or [n // cut for n, cut in zip(lattice, grid, strict=True)], "local lattice"
+        local or local_extents(lattice, choose_grid(lattice, max(ranks))), "local lattice"
     )
     tasks = {key: given[key] for key in ("kappa", "csw", "columns", "sweeps", "trajectory")}
     work = Work(**tasks, placement=placement)
     network = Network(*(given[key] for key in ("latency_us", "gb_per_s", "ranks_per_node")))
     ladders = [ladder for ladder in LADDERS if given["ladder"] in (ladder, "both")]
-    return Study(
+    study = Study(
         out,
         show(lattice),
         show(local),
@@ -157,6 +164,7 @@ def _study(out: Path, ranks: list[int], placement: dict[str, Any], given: dict[s
         given["predict"],
         network,
     )
+    return study.continuing(old) if old else study
 
 
 @click.command()
@@ -202,6 +210,12 @@ def scaling(out: Path, as_json: bool, placement: dict[str, Any], **given: Any) -
     if launched().size > 1:
         raise InputError("scaling launches each point itself: run it without mpirun or srun")
     if given["collect"]:
+        source = click.get_current_context().get_parameter_source
+        for name in (*given, *placement):
+            if name != "collect" and source(name) is click.core.ParameterSource.COMMANDLINE:
+                raise InputError(
+                    f"--collect takes no --{name.replace('_', '-')}: rerun the study to change it"
+                )
         return _report(Study.load(out), as_json)
     study = _study(out, [*given["ranks"], *given["more_ranks"]], placement, given)
     plans = _plans(study)
@@ -215,6 +229,7 @@ def scaling(out: Path, as_json: bool, placement: dict[str, Any], **given: Any) -
     script = _write_batch_scripts(study)
     if as_json:
         return print_json({"submit": str(script), "points": plans})
+    print_plans(plans)
     return console.print(
         f"Submit with {shlex.quote(str(script))}, which hands sbatch its arguments. Then:\n"
         f"distqcd scaling --collect --out {shlex.quote(str(out))}"

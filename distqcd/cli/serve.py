@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import time
 from contextlib import ExitStack, redirect_stderr
@@ -16,6 +17,7 @@ from distqcd.cli.output import print_table
 from distqcd.cli.resident import keeping
 from distqcd.comm.communicator import communicator
 from distqcd.comm.console import announce
+from distqcd.comm.grid import parse_extents
 from distqcd.comm.groups import cancellable, meet
 from distqcd.comm.placement import place
 from distqcd.errors import InputError
@@ -60,12 +62,15 @@ def serve(socket: Path, keep: int, placement: dict[str, Any]) -> None:
     from distqcd.service.server import listening
 
     comm, board = communicator(), Board()
+    if placement["grid"] and math.prod(parse_extents(placement["grid"], "grid")) != comm.size:
+        raise InputError(f"the grid {placement['grid']} does not hold {comm.size} ranks")
     where = place(comm, placement["device"], placement["transport"])
     with ExitStack() as stack:
         comm.on_root(lambda: stack.enter_context(listening(socket.absolute(), board)))
         forget = stack.enter_context(keeping(keep))
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: board.close())
+        signal.signal(signal.SIGUSR1, lambda *_: None)  # A chain that is running takes it over.
         announce(f"serving at {socket}; ranks: {comm.size}, on {where.device.description}")
         while outcome := _next_job(board, placement):
             where.device.synchronize()

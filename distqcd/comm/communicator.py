@@ -120,10 +120,10 @@ class Communicator:
             raise kind(message) from None
 
     def require_same(self, **values: object) -> None:
-        """Refuse values whose `repr` differs between the ranks."""
+        """Refuse values that differ between the ranks. Numbers of any type compare by value."""
         if self.size == 1:
             return
-        texts = {name: repr(value) for name, value in sorted(values.items())}
+        texts = {name: _spelt(value) for name, value in sorted(values.items())}
         digest = zlib.crc32(repr(texts).encode())
         if self.max([digest, -digest]).sum():
             first, *others = self.gather(texts)
@@ -147,6 +147,14 @@ class Communicator:
                 raise DistqcdError(traceback.format_exc()) from None
         shared: T = self.handle.bcast(result)
         return shared
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, tuple | list | np.ndarray) and np.iterable(value):
+        return f"({', '.join(map(_spelt, value))})"
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.item()
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def abort(message: str = "") -> NoReturn:

@@ -37,6 +37,20 @@ def parse_extents(given: ExtentsLike, what: str) -> Extents:
     return tuple(int(n) for n in parts)
 
 
+def local_extents(lattice: Extents, grid: Extents) -> Extents:
+    return tuple(n // ranks for n, ranks in zip(lattice, grid, strict=True))
+
+
+def cut_axes(grid: Extents) -> str:
+    return "".join(axis for axis, ranks in zip(AXES, grid, strict=True) if ranks > 1)
+
+
+def partitioned_axes(grid: Extents, self_exchange: str) -> tuple[bool, ...]:
+    if not isinstance(self_exchange, str) or set(self_exchange) - set(AXES):
+        raise InputError(f"self_exchange takes letters of {AXES}, not {self_exchange!r}")
+    return tuple(axis in cut_axes(grid) + self_exchange for axis in AXES)
+
+
 def _cuts(extent: int) -> list[int]:
     """The rank counts that leave an even local extent."""
     return [count for count in range(1, extent // 2 + 1) if extent % (2 * count) == 0]

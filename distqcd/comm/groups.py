@@ -50,6 +50,12 @@ def meet(comm: Communicator, failure: str | None = None) -> None:
         time.sleep(_NAP_SECONDS)
 
 
+def group_size(ranks: int, groups: int) -> int:
+    if not whole_number(groups, "the number of groups") or ranks % groups:
+        raise InputError(f"{ranks} ranks cannot be split into {groups} equal groups")
+    return ranks // groups
+
+
 @contextmanager
 def side_by_side(groups: int) -> Iterator[int]:
     """Split the ranks into equal groups, and yield the number of this rank's.
@@ -58,9 +64,7 @@ def side_by_side(groups: int) -> Iterator[int]:
     """
     comm = communicator()
     comm.require_same(groups=groups)
-    if not whole_number(groups, "the number of groups") or comm.size % groups:
-        raise InputError(f"{comm.size} ranks cannot be split into {groups} equal groups")
-    number = comm.rank * groups // comm.size
+    number = comm.rank // group_size(comm.size, groups)
     if groups not in comm.splits:
         comm.splits[groups] = comm.handle.Split(number)
     token = current_group.set(communicator(comm.splits[groups]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distqcd.comm.communicator import Communicator
+from distqcd.comm.communicator import Communicator, live
 from distqcd.comm.launcher import launched
 from distqcd.comm.library import is_cuda_aware
 from distqcd.comm.window import Window
@@ -67,7 +67,9 @@ class Placement:
             )
 
 
-def _setting(name: str, given: str | None, choices: tuple[str, ...]) -> str:
+def setting(name: str, given: str | None) -> str:
+    """The device or the transport. "auto" defers to DISTQCD_DEVICE and DISTQCD_TRANSPORT."""
+    choices = {"device": DEVICES, "transport": TRANSPORTS}[name]
     value = "auto" if given is None else given
     if value == "auto":
         value = os.environ.get(f"DISTQCD_{name.upper()}") or "auto"
@@ -77,10 +79,10 @@ def _setting(name: str, given: str | None, choices: tuple[str, ...]) -> str:
 
 
 def place(comm: Communicator, device: str | None, transport: str | None) -> Placement:
-    """Bind this rank to a device. "auto" defers to DISTQCD_DEVICE and DISTQCD_TRANSPORT."""
+    """Bind this rank to a device."""
     with comm.agreed():
-        kind = _setting("device", device, DEVICES)
-        route = _setting("transport", transport, TRANSPORTS)
+        kind = setting("device", device)
+        route = setting("transport", transport)
     comm.require_same(device=kind, transport=route)
 
     obstacles = comm.gather(why_no_gpu() if kind != "cpu" else "the CPU was asked for")
@@ -93,9 +95,9 @@ def place(comm: Communicator, device: str | None, transport: str | None) -> Plac
         )
     with comm.agreed():
         local_rank = launched().local_rank
-        chosen = (
-            cpu() if obstacle else open_gpu(comm.node_rank if local_rank is None else local_rank)
-        )
+        if local_rank is None:  # Groups side by side share the node's GPUs.
+            local_rank = max(live, key=lambda each: each.size).node_rank
+        chosen = cpu() if obstacle else open_gpu(local_rank)
 
     takes_pointers = chosen.kind == "cpu" or is_cuda_aware()
     memory = comm.node_leader, chosen.memory_id

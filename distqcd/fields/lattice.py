@@ -12,10 +12,11 @@ import numpy as np
 from distqcd.comm.communicator import communicator
 from distqcd.comm.console import announce
 from distqcd.comm.grid import (
-    AXES,
     ExtentsLike,
     choose_grid,
+    local_extents,
     parse_extents,
+    partitioned_axes,
     position_of,
     rank_at,
     show,
@@ -73,11 +74,7 @@ class Lattice:
         with self.comm.agreed():
             self.shape = parse_extents(shape, "lattice")
             self.grid = choose_grid(self.shape, self.comm.size, grid)
-            if not isinstance(self_exchange, str) or set(self_exchange) - set(AXES):
-                raise InputError(f"self_exchange takes letters of {AXES}, not {self_exchange!r}")
-        self.partitioned = tuple(
-            ranks > 1 or axis in self_exchange for axis, ranks in zip(AXES, self.grid, strict=True)
-        )
+            self.partitioned = partitioned_axes(self.grid, self_exchange)
         self.reproducible = bool(reproducible)
         self.comm.require_same(
             lattice=self.shape,
@@ -86,7 +83,7 @@ class Lattice:
             reproducible=self.reproducible,
         )
         self.position = position_of(self.comm.rank, self.grid)
-        self.local_shape = tuple(n // ranks for n, ranks in zip(self.shape, self.grid, strict=True))
+        self.local_shape = local_extents(self.shape, self.grid)
         self.origin = tuple(n * p for n, p in zip(self.local_shape, self.position, strict=True))
         self.volume, self.local_volume = math.prod(self.shape), math.prod(self.local_shape)
         require_addressable(self.shape, self.local_volume)

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +20,31 @@ from distqcd.hmc.observables import history_row, observables, term_rows
 from distqcd.hmc.sampler import HMC
 from distqcd.hmc.stopping import deadline, noting_sigusr1
 from distqcd.hmc.summary import summarize
-from distqcd.io.atomic import DRAFTS, exclusive, writing
+from distqcd.io.atomic import DRAFTS, exclusive_for, writing
 from distqcd.io.documents import write_json
 from distqcd.io.reading import PathLike
 from distqcd.io.writing import save
 from distqcd.parameters import whole_number
 
 SAVE_EVERY = 10
+_TABLES = "history.csv", "terms.csv"
 _REJECTIONS_TOLD, _REJECTIONS_ALLOWED = 10, 40
 _REMEMBERED, _SAFETY_FACTOR, _SUMMARY_SECONDS = 5, 1.25, 3
+
+
+def _configurations(folder: Path) -> dict[Path, int]:
+    paths = [p for kind in ("burnin", "cfg") for p in sorted(folder.glob(f"{kind}.*.ildg"))]
+    numbers = {path: path.stem.partition(".")[2] for path in paths}
+    return {path: int(number) for path, number in numbers.items() if number.isdecimal()}
+
+
+def require_unused(folder: Path) -> None:
+    """For a chain without a checkpoint."""
+    if found := [
+        *filter(Path.exists, (folder / name for name in _TABLES)),
+        *_configurations(folder),
+    ]:
+        raise InputError(f"{found[0]} exists, but no checkpoint does: choose another folder")
 
 
 class Chain:
@@ -55,37 +70,11 @@ class Chain:
         self._checkpoint_every = whole_number(checkpoint_every, "checkpoint_every")
         self._reversibility_every = whole_number(reversibility_every, "reversibility_every")
         self._noise, self._physics = whole_number(noise, "noise"), physics_of(hmc, start)
-        self.history, self._terms = (
-            Table(self.folder / "history.csv"),
-            Table(self.folder / "terms.csv"),
-        )
+        self.history, self._terms = (Table(self.folder / name) for name in _TABLES)
         self._checkpoints, self._checkpointed = Checkpoints(self.folder), -1
         self._seconds_per_step: deque[float] = deque(maxlen=_REMEMBERED)
         self._saving_seconds = self._earlier = 0.0
         self._rejections = 0
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            self._comm.on_root(lambda: stack.enter_context(exclusive(self.folder)))
-            yield
-
-    def _configurations(self) -> dict[Path, int]:
-        paths = [
-            p for kind in ("burnin", "cfg") for p in sorted(self.folder.glob(f"{kind}.*.ildg"))
-        ]
-        return {
-            path: int(path.stem.partition(".")[2])
-            for path in paths
-            if path.stem.partition(".")[2].isdecimal()
-        }
-
-    def _require_unused(self) -> None:
-        tables = [table.path for table in (self.history, self._terms) if table.path.exists()]
-        if found := [*tables, *self._configurations()]:
-            raise InputError(f"{found[0]} exists, but no checkpoint does: choose another folder")
-        if self.hmc.trajectories:
-            raise InputError("a new chain needs an HMC that has made no trajectory yet")
 
     def _rewind(self) -> list[Row]:
         """Leave only what the checkpoint covers. Returns the last rows."""
@@ -101,7 +90,7 @@ class Chain:
         with writing(self.folder):
             for path in [*self.folder.glob(DRAFTS), *self.folder.glob("summary.json")]:
                 path.unlink()
-            for path, number in self._configurations().items():
+            for path, number in _configurations(self.folder).items():
                 if number > done:
                     path.replace(path.with_suffix(".superseded"))
         return rows[-_REMEMBERED:]
@@ -111,7 +100,9 @@ class Chain:
             self._checkpointed = self.hmc.trajectories
             announce(f"resuming {self.folder} after trajectory {self.hmc.trajectories}")
         else:
-            self._comm.on_root(self._require_unused)
+            self._comm.on_root(lambda: require_unused(self.folder))
+            if self.hmc.trajectories:
+                raise InputError("a new chain needs an HMC that has made no trajectory yet")
             self._checkpoint()
         rows = self._comm.on_root(self._rewind)
         # An earlier job's slow trajectory must not keep this one from trying.
@@ -178,7 +169,7 @@ class Chain:
             "added": self.hmc.trajectories - first,
             "seed": self.hmc.seed,
             "steps": self.hmc.steps,
-            "files": [str(path) for path in self._configurations()],
+            "files": [str(path) for path in _configurations(self.folder)],
         }
         write_json(self.folder / "summary.json", summary)
         if plot and rows:
@@ -194,7 +185,7 @@ class Chain:
     ) -> dict[str, Any]:
         """Go on until the chain has this many. The summary's `stopped` says why it ended."""
         last, hmc, stopped = whole_number(trajectories, "trajectories"), self.hmc, "finished"
-        with noting_sigusr1() as signalled, self._locked():
+        with noting_sigusr1() as signalled, exclusive_for(self._comm, self.folder):
             end = self._comm.on_root(lambda: deadline(walltime))
             self._begin()
             self._save(last)

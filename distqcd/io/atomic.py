@@ -8,9 +8,10 @@ import secrets
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from distqcd.comm.communicator import Communicator
 from distqcd.errors import InputError
 
 DRAFTS = ".*.????????.part"
@@ -90,4 +91,13 @@ def exclusive(folder: Path) -> Iterator[None]:
                 raise InputError(
                     f"the file system of {folder} has no flock: {error.strerror}"
                 ) from None
+        yield
+
+
+@contextmanager
+def exclusive_for(comm: Communicator, folder: Path | None) -> Iterator[None]:
+    """`exclusive`, if there is a folder. Collective."""
+    with ExitStack() as stack:
+        if folder is not None:
+            comm.on_root(lambda: stack.enter_context(exclusive(folder)))
         yield

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from distqcd.errors import InputError
 
+UNFINISHED = "queued", "running"
 _MOST_WAITING, _FINISHED_KEPT, _LINES_KEPT = 1000, 100, 1000
 
 
@@ -56,7 +57,7 @@ class Entry:
 
     @property
     def finished(self) -> bool:
-        return self.state not in ("queued", "running")
+        return self.state not in UNFINISHED
 
 
 class Board:

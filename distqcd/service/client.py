@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
 
 from distqcd import errors
 from distqcd.errors import DistqcdError, SetupError
+from distqcd.service.board import UNFINISHED
 
 Document = dict[str, Any]
 
 
 def _as_json(value: Any) -> Any:
+    if isinstance(value, Iterator | Set | range):
+        return list(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
@@ -38,11 +41,14 @@ class Job:
             for line in status["progress"]:
                 progress(line) if progress else print(line, file=sys.stderr)
             seen = status["lines"]
-            if status["state"] not in ("queued", "running"):
+            if status["state"] not in UNFINISHED:
                 return status
 
     def result(self, progress: Callable[[str], object] | None = None) -> Any:
-        """What the command prints with --json. A job that failed raises its error."""
+        """What the command prints with --json. A job that failed raises its error.
+
+        What it printed before that, such as the results for other files, is in `status()`.
+        """
         status = self.wait(progress)
         raise_failure(status)
         return json.loads(status["output"])

@@ -7,11 +7,12 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from filelock import FileLock, Timeout
 
 from distqcd.errors import InputError
 from distqcd.service.board import Board, Entry, Request
@@ -19,28 +20,27 @@ from distqcd.service.board import Board, Entry, Request
 _LARGEST_MESSAGE_BYTES, _POLL_SECONDS = 1 << 20, 20
 
 
-def _remove_if_abandoned(path: Path) -> None:
-    if not os.path.lexists(path):
-        return
-    if not path.is_socket():
-        raise InputError(f"{path} exists and is no socket")
-    with socket.socket(socket.AF_UNIX) as probe, suppress(ConnectionRefusedError):
-        probe.connect(str(path))
-        raise InputError(f"a service is already running at {path}")
-    path.unlink()
-
-
-def _private_socket(path: Path) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        _remove_if_abandoned(path)
-        # Linux gives the file this mode as it makes it, so nobody else ever gets in.
-        os.fchmod(listener.fileno(), 0o600)
-        listener.bind(str(path))
-    except (OSError, InputError) as error:
-        listener.close()
-        raise InputError(f"cannot listen at {path}: {error}") from None
-    return listener
+@contextmanager
+def _private_socket(path: Path) -> Iterator[socket.socket]:
+    """A lock shows that it is in use, since another node cannot connect to it to find out."""
+    with socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
+        try:
+            if os.path.lexists(path) and not path.is_socket():
+                raise InputError("it exists and is no socket")
+            stack.enter_context(FileLock(f"{path}.lock", timeout=0, mode=0o600))
+            with socket.socket(socket.AF_UNIX) as probe:
+                if not probe.connect_ex(str(path)):
+                    raise InputError("another program is listening there")
+            path.unlink(missing_ok=True)
+            # Linux gives the file this mode as it makes it, so nobody else ever gets in.
+            os.fchmod(listener.fileno(), 0o600)
+            listener.bind(str(path))
+        except Timeout:
+            raise InputError(f"a service is already running at {path}") from None
+        except (OSError, InputError) as error:
+            raise InputError(f"cannot listen at {path}: {error}") from None
+        stack.callback(path.unlink, missing_ok=True)
+        yield listener
 
 
 @web.middleware
@@ -87,8 +87,8 @@ class _Handlers:
 
 
 @contextmanager
-def listening(path: Path, board: Board) -> Iterator[None]:
-    listener, handlers = _private_socket(path), _Handlers(board)
+def _answering(listener: socket.socket, board: Board) -> Iterator[None]:
+    handlers = _Handlers(board)
     application = web.Application(client_max_size=_LARGEST_MESSAGE_BYTES, middlewares=[_refusals])
     application.add_routes(
         [
@@ -108,8 +108,13 @@ def listening(path: Path, board: Board) -> Iterator[None]:
     try:
         yield
     finally:
-        path.unlink(missing_ok=True)
         asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+@contextmanager
+def listening(path: Path, board: Board) -> Iterator[None]:
+    with _private_socket(path) as listener, _answering(listener, board):
+        yield
