@@ -15,31 +15,52 @@ from distqcd.fields.lattice import Lattice
 from distqcd.fields.quark_field import QuarkField
 from distqcd.gauge.action import GaugeAction
 from distqcd.gauge.field import GaugeField
+from distqcd.gauge.fixing import coulomb_gauge, landau_gauge
+from distqcd.gauge.flow import Flow
 from distqcd.gauge.heatbath import heatbath, overrelax
 from distqcd.gauge.polyakov import polyakov_loop
+from distqcd.gauge.projected_smearing import APE, HYP
 from distqcd.gauge.stout import Stout
 from distqcd.gauge.temporal import temporal_gauge
+from distqcd.gauge.wilson_loops import wilson_loops
 from distqcd.hmc.chain import Chain
 from distqcd.hmc.quarks import Quarks
 from distqcd.hmc.sampler import HMC
 from distqcd.inversion.batches import Solution
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.solve import solve, solve_each
+from distqcd.io.propagators import load_propagator, save_propagator
 from distqcd.io.reading import load
 from distqcd.io.writing import save
 from distqcd.measure.condensates import condensates
 from distqcd.measure.effective_mass import effective_mass, plateau_mass
-from distqcd.measure.mesons import MESONS, meson, mesons
-from distqcd.measure.sources import gaussian_source, point_source
+from distqcd.measure.energy import flow, gauge_observables
+from distqcd.measure.kinematics import MESONS
+from distqcd.measure.mesons import AXIAL_CURRENT, meson, meson_correlators, mesons, pcac_mass
+from distqcd.measure.nucleon import nucleon
+from distqcd.measure.quark_smearing import QuarkSmearing
+from distqcd.measure.scales import flow_scales
+from distqcd.measure.sequential import nucleon_sequential_source, sequential_source, three_point
+from distqcd.measure.sources import (
+    gaussian_source,
+    momentum_source,
+    noise_source,
+    point_source,
+    wall_source,
+)
+from distqcd.measure.traces import stochastic_traces
 from distqcd.measure.two_color import two_color_observables
 from distqcd.service.client import Client
 
 __version__ = "0.1.0"
 __all__ = [
+    "APE",
+    "AXIAL_CURRENT",
     "GAMMA",
     "GAMMA5",
     "HISQ",
     "HMC",
+    "HYP",
     "MESONS",
     "Asqtad",
     "CancelledError",
@@ -49,6 +70,7 @@ __all__ = [
     "ConvergenceError",
     "DistqcdError",
     "EvenOdd",
+    "Flow",
     "GaugeAction",
     "GaugeField",
     "Gorkov",
@@ -56,6 +78,7 @@ __all__ = [
     "Lattice",
     "Normal",
     "QuarkField",
+    "QuarkSmearing",
     "Quarks",
     "SetupError",
     "Solution",
@@ -65,24 +88,42 @@ __all__ = [
     "TwistedMass",
     "Wilson",
     "condensates",
+    "coulomb_gauge",
     "effective_mass",
+    "flow",
+    "flow_scales",
+    "gauge_observables",
     "gaussian_source",
     "heatbath",
+    "landau_gauge",
     "load",
+    "load_propagator",
     "meson",
+    "meson_correlators",
     "mesons",
+    "momentum_source",
+    "noise_source",
+    "nucleon",
+    "nucleon_sequential_source",
     "overrelax",
+    "pcac_mass",
     "plateau_mass",
     "point_source",
     "polyakov_loop",
     "print",
     "save",
+    "save_propagator",
+    "sequential_source",
     "side_by_side",
     "solve",
     "solve_each",
     "solve_shifted",
+    "stochastic_traces",
     "temporal_gauge",
+    "three_point",
     "two_color_observables",
+    "wall_source",
+    "wilson_loops",
 ]
 
 install_exception_hook()

@@ -262,3 +262,20 @@ def gauge_action(links, beta, c0, c1=0, c2=0):
         if weight
     ]
     return beta * sum(weight * (1 - trace / links.shape[-1]).sum() for weight, trace in traces)
+
+
+def hyp(links, alphas):
+    def decorated(mu, avoided):
+        thin, others = links[..., mu, :, :], sorted({0, 1, 2, 3} - {mu, *avoided})
+        if not others:
+            return thin
+        staples = 0
+        for nu in others:
+            side, middle = decorated(nu, (*avoided, mu)), decorated(mu, (*avoided, nu))
+            staples += side @ shift(middle, nu) @ dagger(shift(side, mu))
+            staples += shift(dagger(side) @ middle @ shift(side, mu), nu, -1)
+        alpha = alphas[len(avoided)]
+        unitary = unitary_part((1 - alpha) * thin + alpha / (2 * len(others)) * staples)
+        return unitary / np.linalg.det(unitary)[..., None, None] ** (1 / links.shape[-1])
+
+    return np.stack([decorated(mu, ()) for mu in range(4)], axis=4)

@@ -36,7 +36,7 @@ def test_spectrum_gives_milcs_pion(data, ranks, transport):
     result = distqcd("spectrum", data / "gauge" / milc["gauge"], *MILC_JOB, *options, ranks=ranks)
     (configuration,) = output(result)["configurations"]
     assert configuration["correlators"]["pion"] == pytest.approx(milc["upstream"]["pion"], rel=1e-6)
-    assert len(configuration["correlators"]) == 16
+    assert len(configuration["correlators"]) == 18
     assert configuration["residual"] <= 1e-10
     assert configuration["iterations"] > 0 < configuration["seconds"]
     names = {"direct": ("shared memory", "CUDA IPC"), "mpi": ("MPI", "CUDA-aware MPI")}

@@ -48,6 +48,8 @@ def test_a_covering_set_of_kernels_compiles_with_nvrtc(monkeypatch, tmp_path):
         if name == "clover":
             dq.mesons(dq.solve(M, dq.point_source(M), precision="half"))
             dq.solve(M, dq.point_source(M), method="cg")
+            dq.nucleon(dq.QuarkSmearing(dq.HYP()(U), 1)(dq.wall_source(M)))
+            dq.flow(U, 0.01, tolerance=1e-3)
             dq.save(U, tmp_path / "cfg.ildg", bits=32)
             dq.load(tmp_path / "cfg.ildg", device="cpu")
 

@@ -1,21 +1,26 @@
 import json
+import struct
 import zlib
 
 import numpy as np
 import pytest
+from mpi4py import MPI
 from support import COMM, FILE_COMM, GRIDS, SOME_LANES, name, random_field
 
 import distqcd as dq
 from distqcd.comm import files
 from distqcd.io import ildg, lime
-from distqcd.io.reading import load_with_header, read_provenance
+from distqcd.io.formats import read_header, read_provenance
+from distqcd.io.read_ahead import ReadAhead
+from distqcd.io.reading import load_with_header
 
 pytestmark = pytest.mark.mpi
 READABLE = [
     "chroma_weak_field.ildg", "glu_su2_4448.nersc", "milc_instanton_v3.milc", "milc_l4444.ildg",
     "milc_l4444_le.milc", "milc_l4448.scidac", "milc_l4448_be.milc", "milc_l4448_foreign.ildg",
     "milc_l4448_gf.milc", "milc_l4448_ll.milc", "qdp_4444_f64.ildg", "qdp_szin_4444.nersc",
-    "qdp_weak_field2.nersc", "tmlqcd_2014_4444.ildg",
+    "qdp_weak_field2.nersc", "tmlqcd_2014_4444.ildg", "openqcd_periodic_8888.oqcd",
+    "openqcd_open_bc_8888.oqcd", "ddalphaamg_4444.bin",
 ]  # fmt: skip
 ONE_OF_EACH = ["milc_l4444.ildg", "milc_l4444_le.milc", "qdp_szin_4444.nersc"]
 
@@ -34,6 +39,7 @@ def test_other_codes_files(data, file):
     planes = [facts["plaquette_planes"][plane] for plane in ("xy", "xz", "yz", "xt", "yt", "zt")]
     assert U.plaquettes() == pytest.approx(planes, abs=1e-13)
     assert U.link_trace() == pytest.approx(facts["link_trace"], abs=1e-13)
+    assert U.open_in_time == ("open_bc" in file)
     stored = (facts["checksum"] or {}).get("stored")
     assert header.stored_checksum == (stored and tuple(int(word, 16) for word in stored))
 
@@ -44,7 +50,7 @@ def test_other_codes_files(data, file):
         ("cl2qcd_wrong_checksum.ildg", "checksum 0a3b09c8 d7a6d9a1, but it stores 46b62a47"),
         ("qio_index_pattern_8444.scidac", "from unitary"),
         ("nissa_no_format_4448.ildg", "--lattice"),
-        ("ddalphaamg_4444.bin", "no ILDG, SciDAC, NERSC or MILC file"),
+        ("manifest.json", "no ILDG, SciDAC, NERSC, MILC or openQCD file"),
         ("absent", "No such file"),
         (".", "not a regular file"),
     ],
@@ -92,8 +98,16 @@ def test_a_damaged_header_is_refused_or_harmless(data, shared_folder, file):
         assert np.array_equal(damaged.to_numpy(), U.to_numpy())
 
 
-def test_a_wrong_stored_plaquette_is_refused(data, shared_folder):
-    with pytest.raises(dq.InputError, match=r"plaquette is 0\.03824229"):
+def test_a_wrong_stored_value_is_refused_unless_overridden(data, shared_folder):
+    U = dq.load(data / "gauge/cl2qcd_wrong_checksum.ildg", verify=False, comm=FILE_COMM)
+    assert U.plaquette() == pytest.approx(0.571077111694527, abs=1e-13)
+    for file, alter in (
+        ("tmlqcd_2014_4444.ildg", lambda raw: raw.replace(b"0.62806", b"0.62906")),
+        ("ddalphaamg_4444.bin", lambda raw: raw[:16] + struct.pack("<d", 1.786) + raw[24:]),
+    ):
+        with pytest.raises(dq.InputError, match=r"its plaquette is .* --no-verify"):
+            load_altered(data / "gauge" / file, shared_folder, alter)
+    with pytest.raises(dq.InputError, match=r"plaquette is 0\.038242289"):
         load_altered(
             data / "gauge/qdp_szin_4444.nersc",
             shared_folder,
@@ -178,5 +192,111 @@ def test_su2hmc_files_on_any_lattice(shared_folder, grid):
         dq.load(shared_folder / "config")
     with pytest.raises(dq.InputError, match="not 2x2x2x6"):
         dq.load(shared_folder / "config", "2x2x2x6")
-    with pytest.raises(dq.InputError, match="two colours"):
+    with pytest.raises(dq.InputError, match="2 colours"):
         dq.save(random_field()[1], shared_folder / "three", format="su2hmc")
+
+
+@pytest.mark.parametrize(
+    ("file", "format", "skipped"),
+    [
+        ("openqcd_open_bc_8888.oqcd", "openqcd", 24),
+        ("milc_l4444_le.milc", "milc", 84),
+        ("glu_su2_4448.nersc", "nersc", -131_072),
+    ],
+)
+def test_files_are_written_as_their_own_codes_write_them(
+    data, shared_folder, file, format, skipped
+):
+    original, copy = data / "gauge" / file, shared_folder / str(COMM.rank * (FILE_COMM.size == 1))
+    dq.save(dq.load(original, comm=FILE_COMM), copy, format=format)
+    assert copy.read_bytes()[skipped:] == original.read_bytes()[skipped:]
+    assert copy.read_bytes()[:12] == original.read_bytes()[:12]
+
+
+@pytest.mark.parametrize("format", ["ildg", "nersc", "milc", "openqcd", "su2hmc"])
+@pytest.mark.parametrize("grid", GRIDS, ids=name)
+def test_every_format_on_any_grid_also_when_read_ahead(shared_folder, grid, format):
+    links, U = random_field(SOME_LANES, grid, 2 if format == "su2hmc" else 3)
+    dq.save(U, path := shared_folder / "cfg", format=format, verify=True)
+    for ahead in (None, ReadAhead(path, U.lattice.shape, {"grid": grid})):
+        V, header = load_with_header(path, U.lattice.shape, grid=grid, ahead=ahead)
+        assert header.format == format
+        assert abs(V.to_numpy() - links).max() < (1e-7 if format == "milc" else 1e-15)
+    assert ahead.pieces(read_header(path, U.lattice.shape))
+
+
+def written(folder, content):
+    COMM.barrier()
+    COMM.on_root(lambda: (folder / "made").write_bytes(content))
+    return folder / "made"
+
+
+def test_ddalphaamgs_look_alike_is_told_by_its_plaquette(shared_folder):
+    links, U = random_field((4, 2, 6, 2), (1, 1, 1, COMM.size))
+    header = struct.pack("<4id", *links.shape[:4], 3 * U.plaquette())
+    path = written(shared_folder, header + links[..., ::-1, :, :].tobytes())
+    assert np.array_equal(dq.load(path, grid=U.lattice.grid).to_numpy(), links)
+
+
+@pytest.mark.parametrize("colors", [2, 3])
+@pytest.mark.parametrize("kind", ["IEEE32", "IEEE32LITTLE", "IEEE64", "IEEE64LITTLE", "ildg"])
+def test_reduced_rows_in_either_byte_order(shared_folder, kind, colors):
+    links, U = random_field(colors=colors)
+    rows, extents = links[..., :-1, :], U.lattice.shape
+    if kind == "ildg":
+        sizes = "".join(f"<l{a}>{n}</l{a}>" for a, n in zip("xyzt", extents, strict=True))
+        xml = f"<field>su{colors}gauge</field><precision>64</precision>{sizes}"
+        xml += f"<rows>{colors - 1}</rows>"
+        content = lime.text_record("ildg-format", xml) + lime.record_header(
+            "ildg-binary-data", rows.nbytes
+        )
+        content += rows.astype(">c16").tobytes()
+    else:
+        payload = rows.astype(f"<c{int(kind[4:6]) // 4}").tobytes()
+        lines = [f"DIMENSION_{mu} = {n}" for mu, n in enumerate(extents, 1)]
+        lines += f"DATATYPE = 4D_SU{colors}_GAUGE", f"FLOATING_POINT = {kind}"
+        lines += [f"CHECKSUM = {np.frombuffer(payload, '<u4').sum(dtype='u4'):x}"]
+        content = "\n".join(["BEGIN_HEADER", *lines, "END_HEADER", ""]).encode() + payload
+    assert abs(dq.load(written(shared_folder, content)).to_numpy() - links).max() < 3e-7
+
+
+def test_a_saved_boundary_sign_is_refused(shared_folder):
+    links, _ = random_field()
+    links[-1, ..., 3, :, :] *= -1
+    dq.save(dq.GaugeField.from_numpy(links), shared_folder / "cfg")
+    with pytest.raises(dq.InputError, match="determinant other than 1"):
+        dq.load(shared_folder / "cfg")
+
+
+@pytest.mark.parametrize("format", ["ildg", "nersc", "milc", "openqcd", "su2hmc"])
+def test_fuzzed_headers_give_an_input_error_or_fit_the_file(tmp_path, format):
+    U = dq.GaugeField.random("2x2x2x2", 2 if format == "su2hmc" else 3, seed=1, comm=MPI.COMM_SELF)
+    dq.save(U, path := tmp_path / "s02t02", format=format)
+    original, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    reach = read_header(path).offset + 8
+    inserts = (
+        b"9" * 30,
+        b"9" * 5000,
+        b"-1",
+        b"\xff" * 8,
+        b"\x7f\xff\xff\xff",
+        b"nan",
+        b"\0",
+        b"\n",
+        b"<",
+        b"",
+    )
+    for _ in range(400):
+        start, insert = rng.integers(reach), inserts[rng.integers(len(inserts))]
+        damaged = (
+            original[:start] + insert + original[start + rng.choice([0, 1, len(insert), 10**6]) :]
+        )
+        path.write_bytes(damaged)
+        try:
+            header = read_header(path)
+            read_provenance(path)
+        except dq.InputError:
+            refused += 1
+        else:
+            assert 0 < header.data_bytes <= len(damaged) - header.offset
+    assert refused > 100

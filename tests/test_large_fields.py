@@ -23,3 +23,13 @@ def test_indices_past_two_to_the_31():
     lengths = norms(lattice, out)
     assert not lengths[:-1].any()
     assert lengths[-1] == norms(lattice, alone)[0] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["ildg", "openqcd"])
+def test_a_file_past_two_gib(tmp_path, format):
+    U = dq.GaugeField.random("48x48x48x36", seed=1)
+    dq.save(U, path := tmp_path / "cfg", format=format)
+    assert path.stat().st_size > 2**31
+    assert np.array_equal(dq.load(path).plaquettes(), U.plaquettes())
+    path.unlink()

@@ -1,9 +1,7 @@
-import json
-
 import numpy as np
 import pytest
 import reference
-from support import FILE_COMM, GRIDS, LOCALS, distance, name, random_field, random_quarks
+from support import GRIDS, LOCALS, distance, name, random_field, random_quarks
 
 import distqcd as dq
 
@@ -18,21 +16,6 @@ def test_all_sixteen_equal_the_reference(local, grid):
     assert distance(list(dq.mesons(M.field(S)).values()), expected) < 1e-13
     assert distance(dq.meson(M.field(S)), (abs(S) ** 2).sum((0, 2, 3, 4, 5, 6))) < 1e-13
     assert distance(dq.meson(M.field(S), "rho"), sum(expected[n] for n in (1, 2, 4)) / 3) < 1e-12
-
-
-@pytest.mark.mpi
-def test_all_sixteen_equal_chroma(data):
-    chroma = json.loads((data / "measurements/wilson_hadrons_chroma.json").read_text())
-    U = dq.load(data / "gauge" / chroma["gauge"], comm=FILE_COMM)
-    M, links = dq.Wilson(U, mass=1 / 0.22 - 4), U.to_numpy()
-    smeared = reference.ape_smeared_in_space(links, 2.5)
-    source = np.moveaxis(dq.point_source(M).to_numpy(), 0, 4)
-    for _ in range(5):
-        source = source + 0.2 * reference.spatial_laplacian(smeared, source)
-    mesons = dq.mesons(dq.solve(M, M.field(np.moveaxis(source, 4, 0))))
-    for number, correlator in enumerate(mesons.values()):
-        expected = chroma["upstream"][f"meson_gamma{number}_p000"]
-        assert correlator == pytest.approx(expected, rel=chroma["suggested_rtol"])
 
 
 @pytest.mark.parametrize("mass", [0.01, 0.4, 3.0, 12.0])

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from distqcd.bench.analysis import GAUGE_TASKS, QUARK_TASKS, read_file, timed
 from distqcd.bench.dynamics import gauge_force, quark_force, trajectory
 from distqcd.bench.measurements import (
     Bench,
@@ -17,7 +18,6 @@ from distqcd.bench.measurements import (
     hop,
     hop_with_breakdown,
     propagator,
-    sweep,
 )
 from distqcd.comm.placement import Placement
 from distqcd.dirac.gorkov import Gorkov
@@ -147,8 +147,11 @@ def _cases() -> Iterator[tuple[str, Case]]:
     yield "force-hisq", Case(_LARGE, partial(quark_force, make=partial(HISQ, mass=0.1)))
     for name, (lattice, options) in _TRAJECTORIES.items():
         yield f"trajectory-{name}", Case(lattice, partial(trajectory, **options))
-    yield "sweep-heatbath", Case(_LARGE, partial(sweep, reflecting=False))
-    yield "sweep-overrelax", Case(_LARGE, partial(sweep, reflecting=True))
+    for lattice, tasks in ((_LARGE, GAUGE_TASKS), (_MEDIUM, QUARK_TASKS)):
+        for name, task in tasks.items():
+            yield name, Case(lattice, partial(timed, task=task))
+    for name in ("ildg", "nersc", "milc", "openqcd"):
+        yield f"read-{name}", Case(_MEDIUM, partial(read_file, format=name))
 
 
 CASES = dict(_cases())

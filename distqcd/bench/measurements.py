@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from statistics import fmean, median
 from typing import Any
 
@@ -24,7 +23,7 @@ from distqcd.fields.storage import Record, SiteArray
 from distqcd.fields.sums import bind_fold
 from distqcd.fields.transfer import import_local
 from distqcd.gauge.field import GaugeField
-from distqcd.gauge.heatbath import heatbath, overrelax
+from distqcd.gauge.heatbath import heatbath
 from distqcd.gauge.temporal import temporal_gauge
 from distqcd.inversion.solve import solve
 from distqcd.kernels.arguments import arrays_in
@@ -207,10 +206,3 @@ def fatten(bench: Bench, lattice: str, *, make: Callable[[GaugeField], Staggered
         operator.long_links()
 
     return {"seconds": median_seconds(operator.lattice.placement, build)}
-
-
-def sweep(bench: Bench, lattice: str, *, reflecting: bool) -> Result:
-    links = bench.generated_field(lattice, 10)
-    update = partial(heatbath, links, _BETA[3], seed=1, sweep=10, overrelaxation=0)
-    call = partial(overrelax, links) if reflecting else update
-    return {"seconds": median_seconds(links.lattice.placement, call)}

@@ -21,6 +21,11 @@ def link_bytes(colors: int) -> int:
     return 4 * 16 * colors**2
 
 
+def flow_bytes(colors: int) -> float:
+    """The links, three flowing copies and two algebra fields; reading takes less."""
+    return 5 * link_bytes(colors)
+
+
 def _in_links(operator: DiracOperator) -> tuple[float, float]:
     """In link fields: what the operator keeps, and what it takes besides while it is built."""
     # Eight hop links, whole in fp64 and compressed in lower precisions.
@@ -33,15 +38,15 @@ def _in_links(operator: DiracOperator) -> tuple[float, float]:
 
 
 def propagator_bytes(
-    operators: Sequence[DiracOperator], columns: int | None = None
+    operators: Sequence[DiracOperator], columns: int | None = None, held: int = 0
 ) -> tuple[float, float]:
-    """With batches cut to one column, and whole."""
+    """With batches cut to one column, and whole, beside `held` more propagators."""
     record, links = operators[0].record, link_bytes(operators[0].gauge_field.colors)
     columns = columns or math.prod(record.shape)
     kept, passing = zip(*map(_in_links, operators), strict=True)
     # Staggered masses are solved together.
     together = 1 if isinstance(operators[0], WilsonType) else len(operators)
-    fields = links * (1 + sum(kept)) + record.nbytes * columns * (1 + together)
+    fields = links * (1 + sum(kept)) + record.nbytes * columns * (1 + together + held)
     vectors = WORK_VECTORS, max(WORK_VECTORS, _USUAL_VECTORS * min(columns, WIDEST_BATCH))
     least, wanted = (
         fields + max(record.nbytes * n / 2 * together, links * max(passing)) for n in vectors

@@ -9,8 +9,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
 
-import numpy as np
-
 from distqcd.cli.output import print_json, print_table
 from distqcd.comm import console
 from distqcd.comm.grid import (
@@ -24,10 +22,9 @@ from distqcd.comm.grid import (
 from distqcd.comm.placement import setting
 from distqcd.errors import InputError
 from distqcd.fields.lattice import Lattice, require_addressable
-from distqcd.fields.sums import Floats
 from distqcd.gauge.derived import Derived
-from distqcd.gauge.field import GaugeField
-from distqcd.io.reading import read_header
+from distqcd.gauge.field import Census, GaugeField
+from distqcd.io.formats import read_header
 
 # CUDA's context and CuPy, or Python on a CPU.
 _OVERHEAD_BYTES = 0.7e9
@@ -44,8 +41,8 @@ class Outline(GaugeField):
         self.lattice, self.colors = cast(Lattice, outline), colors
         self.version, self.derived = 0, Derived()
 
-    def _link_sums(self) -> Floats:
-        return np.zeros(4)
+    def _count(self) -> Census:
+        return Census()
 
     def reunitarise(self) -> None:
         pass

@@ -13,7 +13,7 @@ from distqcd.bench.memory import hmc_bytes
 from distqcd.cli.actions import action_options, operator_maker, parameter_sets
 from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.job_file import Listed, Table
-from distqcd.cli.options import PATH, choice, common_options
+from distqcd.cli.options import PATH, choice, common_options, verify_option
 from distqcd.cli.output import print_json, print_table
 from distqcd.cli.plots import plot_history
 from distqcd.comm import console
@@ -76,12 +76,15 @@ def _first_links(
     lattice: str | None,
     colors: int | None,
     seed: int,
+    verify: bool,
     placement: dict[str, Any],
     dry_run: DryRun | None,
 ) -> GaugeField:
     if start not in ("hot", "cold"):
         links = (
-            dry_run.links_in(Path(start), lattice) if dry_run else load(start, lattice, **placement)
+            dry_run.links_in(Path(start), lattice)
+            if dry_run
+            else load(start, lattice, verify=verify, **placement)
         )
         if colors not in (None, links.colors):
             raise InputError(f"{start} has {links.colors} colours, not {colors}")
@@ -158,6 +161,7 @@ def _print(summary: dict[str, Any], out: Path) -> None:
 @click.option("--reversibility-every", type=_COUNT, default=0, help="Integrate back, to check.")
 @click.option("--noise", type=click.IntRange(0, 1024), default=1, help="Vectors for condensates.")
 @click.option("--walltime", help="Seconds or [D-]HH:MM:SS.  [default: Slurm's limit]")
+@verify_option
 @common_options
 @noting_sigusr1()
 def hmc(
@@ -193,7 +197,7 @@ def hmc(
             lattice or show(stored["lattice"]),
             colors or stored["colors"],
         )
-    links = _first_links(source, lattice, colors, seed, placement, dry_run)
+    links = _first_links(source, lattice, colors, seed, options.pop("verify"), placement, dry_run)
     sea = [_quarks(table, links, gauge["u0"]) for table in quarks]
     flavors = sum(each.flavors for each in sea)
     action = GaugeAction(gauge["action"], beta=gauge["beta"], u0=gauge["u0"], flavors=flavors)

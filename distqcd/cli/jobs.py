@@ -12,7 +12,9 @@ from typing import Any
 import click
 
 from distqcd.cli.bench import bench
+from distqcd.cli.convert import convert
 from distqcd.cli.doctor import doctor
+from distqcd.cli.flow import flow
 from distqcd.cli.heatbath import heatbath
 from distqcd.cli.hmc import hmc
 from distqcd.cli.info import info
@@ -24,7 +26,9 @@ from distqcd.comm.groups import meet
 from distqcd.errors import CancelledError, DistqcdError, InputError
 from distqcd.service.board import Outcome, Request
 
-JOB_COMMANDS = {each.name: each for each in (info, heatbath, hmc, spectrum, bench, doctor)}
+JOB_COMMANDS = {
+    each.name: each for each in (info, convert, heatbath, hmc, spectrum, flow, bench, doctor)
+}
 
 
 def parsed(request: Request, defaults: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -19,11 +20,32 @@ from distqcd.errors import InputError
 
 Command = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
-
-
-lattice_option = click.option(
-    "--lattice", metavar="XxYxZxT", help="The extents, for files that do not state them."
+verify_option = click.option(
+    "--verify/--no-verify", default=True, help="Refuse a file whose checksum or plaquette is wrong."
 )
+
+
+def reading_options(command: Command) -> Command:
+    """Add `lattice` and `verify`."""
+    text = "The extents, for files that do not state them."
+    return click.option("--lattice", metavar="XxYxZxT", help=text)(verify_option(command))
+
+
+def _expanded(_context: click.Context, _own: click.Parameter, paths: tuple[Path, ...]) -> Any:
+    """No shell expands the patterns of a job file."""
+    found = ([] if path.exists() else sorted(glob.glob(str(path))) for path in paths)  # noqa: PTH207
+    return tuple(
+        Path(each)
+        for path, names in zip(paths, found, strict=True)
+        for each in names or [str(path)]
+    )
+
+
+def campaign_options(command: Command) -> Command:
+    """Add `files`, `out` and the `reading_options`."""
+    text = "Keep the results here. A rerun skips finished files."
+    command = click.option("--out", type=PATH, metavar="X.h5", help=text)(reading_options(command))
+    return click.argument("files", nargs=-1, required=True, type=PATH, callback=_expanded)(command)
 
 
 def choice(*names: str) -> click.Choice[str]:

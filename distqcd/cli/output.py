@@ -6,10 +6,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from distqcd.comm import console
 from distqcd.io.documents import plain
+from distqcd.measure.statistics import Estimate
+
+
+def with_error(estimate: Estimate, digits: int) -> str:
+    value, error = estimate
+    spread = f" +- {error:.{digits}f}" * bool(np.isfinite(error))
+    return f"{value:.{digits}f}{spread}" if np.isfinite(value) else "none found"
 
 
 def print_json(document: Mapping[str, Any]) -> None:

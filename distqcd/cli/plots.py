@@ -9,18 +9,24 @@ from typing import Any
 import numpy as np
 
 from distqcd.cli.actions import describe
+from distqcd.cli.output import with_error
 from distqcd.cli.spectrum_report import Spectrum
 from distqcd.errors import InputError
+from distqcd.fields.sums import Floats
 from distqcd.hmc.history import Row
 from distqcd.hmc.summary import column
 from distqcd.io.atomic import replacing, require_writable
-from distqcd.measure.effective_mass import plateau
+from distqcd.measure.statistics import Estimate, jackknife
 
 _SUFFIXES = (".png", ".pdf", ".svg")
 _HISTORIES = "plaquette", "dH", "polyakov", "pbp", "qq", "density"
 
 
-def require_plot_path(path: Path, require_room: Callable[[Path], None] = require_writable) -> None:
+def require_plot_path(
+    path: Path | None, require_room: Callable[[Path], None] = require_writable
+) -> None:
+    if path is None:
+        return
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"the plot {path} must end in {' or '.join(_SUFFIXES)}")
     require_room(path)
@@ -43,7 +49,7 @@ def plot_effective_masses(path: Path, action: str, spectra: list[Spectrum]) -> N
             label = f"{name}: {mass:.4f}" + f" ± {error:.4f}" * bool(np.isfinite(error))
             times = np.arange(len(curve.value)) + 0.5
             axes.errorbar(times, *curve, fmt="o", color=color, capsize=2, label=label)
-            window = plateau(2 * len(times))
+            window = spectrum.windows[name]
             axes.hlines(mass, window.start, window.stop, color=color)
             axes.fill_between(
                 [window.start, window.stop], mass - error, mass + error, color=color, alpha=0.2
@@ -53,6 +59,29 @@ def plot_effective_masses(path: Path, action: str, spectra: list[Spectrum]) -> N
             xlabel="t / a", ylabel="effective mass in lattice units", title=title, ylim=(0, None)
         )
         axes.legend()
+    save_figure(figure, path)
+
+
+def plot_flow(
+    path: Path,
+    times: Floats,
+    energies: Floats,
+    charges: list[float],
+    reference: float,
+    t0: Estimate,
+) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 7), layout="constrained")
+    curve, history = figure.subplots(2)
+    mean, error = jackknife(lambda energy: times**2 * energy, energies)
+    curve.plot(times, mean)
+    curve.fill_between(times, mean - error, mean + error, alpha=0.3)
+    curve.axhline(reference, color="k", linestyle=":")
+    curve.set(xlabel="flow time / a^2", ylabel="t^2 E", title=f"t0 / a^2: {with_error(t0, 4)}")
+    history.plot(charges, ".-", linewidth=0.8)
+    history.set(xlabel="configuration", ylabel=f"charge at t = {times[-1]:g}")
+    history.grid(axis="y")
     save_figure(figure, path)
 
 

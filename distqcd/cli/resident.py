@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distqcd.comm.communicator import communicator
+from distqcd.comm.grid import parse_extents
 from distqcd.dirac.operator import DiracOperator
 from distqcd.gauge.field import GaugeField
 from distqcd.io.header import Header
+from distqcd.io.read_ahead import ReadAhead
 from distqcd.io.reading import load_with_header
 
 _OPERATORS_PER_FIELD = 4
@@ -63,15 +65,27 @@ def _identity(path: Path) -> Hashable:
     return None
 
 
-def configuration(path: Path, lattice: str | None, placement: dict[str, Any]) -> Loaded:
-    """A file that has changed is read again. Collective."""
+class GaugeFiles:
+    """Reads files, or finds them among those kept. A file that has changed is read again."""
 
-    def read() -> Loaded:
-        return Loaded(*load_with_header(path, lattice, **placement), _Recent())
+    def __init__(self, lattice: str | None, verify: bool, placement: dict[str, Any]) -> None:
+        self._lattice = None if lattice is None else parse_extents(lattice, "lattice")
+        self._verify, self._placement = verify, placement
+        self._ahead: dict[Path, ReadAhead] = {}
 
-    if not (store := _store.get()) or not (
-        identity := communicator().on_root(lambda: _identity(path))
-    ):
-        return read()
-    found: Loaded = store[0].kept((identity, lattice, *placement.items()), read, store[1])
-    return found
+    def _key(self, path: Path) -> Hashable:
+        identity = _store.get() and communicator().on_root(lambda: _identity(path))
+        return identity and (identity, self._lattice, self._verify, *self._placement.items())
+
+    def _load(self, path: Path) -> Loaded:
+        options = {"verify": self._verify, "ahead": self._ahead.pop(path, None), **self._placement}
+        return Loaded(*load_with_header(path, self._lattice, **options), _Recent())
+
+    def read(self, path: Path, following: Path | None = None) -> Loaded:
+        """The `following` file is then read in the background. Collective."""
+        store, key, load = _store.get(), self._key(path), partial(self._load, path)
+        found: Loaded = store[0].kept(key, load, store[1]) if store and key else load()
+        self._ahead = {}
+        if following and not (store and self._key(following) in store[0]):
+            self._ahead[following] = ReadAhead(following, self._lattice, self._placement)
+        return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,100 +12,97 @@ import click
 
 from distqcd.bench.memory import propagator_bytes
 from distqcd.cli.actions import Parameters, action_options, describe, operator_maker, parameter_sets
+from distqcd.cli.campaign import Campaign, outline_of
 from distqcd.cli.dry_run import DryRun, require_creatable
-from distqcd.cli.options import PATH, choice, common_options, lattice_option
+from distqcd.cli.hadron_options import hadron_options, spectroscopy
+from distqcd.cli.options import PATH, campaign_options, choice, common_options
 from distqcd.cli.output import print_json
 from distqcd.cli.plots import plot_effective_masses, require_plot_path
-from distqcd.cli.resident import Loaded, configuration
+from distqcd.cli.resident import GaugeFiles, Loaded
 from distqcd.cli.spectrum_report import Configuration, Spectrum
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
-from distqcd.comm.grid import show
 from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.operator import DiracOperator
-from distqcd.errors import ConvergenceError, DistqcdError, InputError
+from distqcd.errors import ConvergenceError, InputError
 from distqcd.fields.precision import PRECISION_NAMES
+from distqcd.fields.quark_field import QuarkField
+from distqcd.inversion.batches import Solution
 from distqcd.inversion.solve import solve_each
 from distqcd.inversion.strategy import MAX_ITERATIONS, METHODS, TOLERANCE, Settings, Strategy
-from distqcd.measure.effective_mass import effective_mass
-from distqcd.measure.mesons import mesons
-from distqcd.measure.sources import gaussian_source, point_source
+from distqcd.io.atomic import require_writable
+from distqcd.io.checksums import hexadecimal
+from distqcd.io.propagators import save_propagator
+from distqcd.io.results import Document
+from distqcd.measure.effective_mass import effective_mass, falling_mass
+from distqcd.measure.sources import gaussian_source
+from distqcd.measure.spectroscopy import Spectroscopy
 from distqcd.measure.two_color import two_color_observables
 
 _NOISE_VECTORS = 8
 
 
-def _measure(
-    make: partial[DiracOperator],
-    quarks: list[Parameters],
-    settings: Settings,
-    noise: tuple[int, int],
-    loaded: Loaded,
-) -> Iterator[Configuration]:
-    links, checksum = loaded.links, loaded.header.found_checksum[0]
-    operators = [loaded.operator(make, parameters) for parameters in quarks]
-    solutions = solve_each(operators, point_source(operators[0]), **settings)
-    for parameters, operator in zip(quarks, operators, strict=True):
-        try:
-            solution = next(solutions)
-        except ConvergenceError as error:
-            raise ConvergenceError(f"for {describe(parameters)}, {error}") from None
-        correlators = mesons(solution)
-        result = {
-            "parameters": parameters,
-            "lattice": links.lattice.shape,
-            "plaquette": links.derived.get(links.version, "plaquette", links.plaquette),
-            "correlators": correlators,
-            "effective_masses": dict(
-                zip(correlators, effective_mass(list(correlators.values())), strict=True)
-            ),
-            "iterations": solution.iterations.max(),
-            "residual": solution.residuals.max(),
-            "seconds": solution.seconds,
-        }
-        del solution
-        seed, vectors = noise
-        if isinstance(operator, Gorkov) and vectors:
-            # Keyed by the links, so that separate jobs on other files draw other noise.
-            source = gaussian_source(operator, seed=seed, step=checksum, columns=vectors)
-            result["seed"] = seed
-            result["observables"] = two_color_observables(operator, source, **settings)
-        yield result
+@dataclass(frozen=True)
+class _Job:
+    make: partial[DiracOperator]
+    quarks: list[Parameters]
+    hadrons: Spectroscopy
+    settings: Settings
+    noise: int
+    propagators: Path | None
 
-
-def _measure_files(
-    files: tuple[Path, ...],
-    read: Callable[[Path], Loaded],
-    measure: Callable[[Loaded], Iterator[Configuration]],
-) -> tuple[list[Configuration], list[str]]:
-    """The results, and why others are missing. One bad file does not stop the rest."""
-    done: list[Configuration] = []
-    failures: list[str] = []
-    kinds: set[str] = set()
-    with console.progress(len(files), "configurations", unit="file", hidden=len(files) == 1) as bar:
-        for path in files:
-            loaded = links = None  # Free the last field before the next is read.
+    def _solutions(
+        self, operators: list[DiracOperator], checksum: str, source: QuarkField, at: tuple[int, ...]
+    ) -> Iterator[Solution]:
+        solutions = solve_each(operators, source, **self.settings)
+        for k, parameters in enumerate(self.quarks):
             try:
-                links = (loaded := read(path)).links
-                kind = f"SU({links.colors}) on {show(links.lattice.shape)}"
-                if others := kinds - {kind}:
-                    raise InputError(f"{path} is {kind}, but the files before are {others.pop()}")
-                for each in measure(loaded):
-                    done.append({"file": str(path), **each})
-                    kinds.add(kind)
+                solution = [next(solutions)]
             except ConvergenceError as error:
-                failures.append(f"{path}: {error}")
-            except DistqcdError as error:
-                failures.append(str(error))
-            except KeyboardInterrupt:
-                failures.append(f"interrupted at {path}")
-                break
-            bar.update()
-    return done, list(dict.fromkeys(failures))
+                raise ConvergenceError(f"for {describe(parameters)}, {error}") from None
+            if self.propagators:
+                facts = {
+                    **operators[k].description(),
+                    "source": asdict(self.hadrons),
+                    "position": at,
+                }
+                path = self.propagators / f"{checksum}.{'_'.join(map(str, at))}.q{k}.lime"
+                save_propagator(solution[0], path, provenance=facts)
+            yield solution.pop()  # So that it is freed before the next solve.
+
+    def measure(self, loaded: Loaded) -> list[Configuration]:
+        # Keyed by the links, so that separate jobs on other files draw other noise.
+        seed, checksum = self.hadrons.seed, loaded.header.found_checksum
+        operators = [loaded.operator(self.make, parameters) for parameters in self.quarks]
+        solve = partial(self._solutions, operators, hexadecimal(checksum).replace(" ", ""))
+        results = self.hadrons.measure(operators, checksum[0], solve)
+        for parameters, operator, result in zip(self.quarks, operators, results, strict=True):
+            result.update(parameters=parameters, lattice=operator.lattice.shape, seed=seed)
+            if isinstance(operator, Gorkov) and self.noise:
+                noise = gaussian_source(operator, seed=seed, step=checksum[0], columns=self.noise)
+                result["observables"] = two_color_observables(operator, noise, **self.settings)
+        return results
+
+
+def _arrays(part: Document) -> Document:
+    arrays = {"plaquette": part["plaquette"], "positions": part["results"][0]["positions"]}
+    for k, result in enumerate(part["results"]):
+        tag = f".q{k}" * (len(part["results"]) > 1)
+        arrays |= {key + tag: result[key] for key in ("residuals", "iterations", "seconds")}
+        for group in ("correlators", "observables"):
+            arrays |= {f"{group}/{name}{tag}": each for name, each in result.get(group, {}).items()}
+    return arrays
+
+
+def _entry(part: Document, result: Configuration) -> Configuration:
+    mesons = {name: c for name, c in result["correlators"].items() if "nucleon" not in name}
+    masses = dict(zip(mesons, effective_mass(list(mesons.values())), strict=True))
+    masses |= {n: falling_mass(c) for n, c in result["correlators"].items() if n not in mesons}
+    facts = {key: part[key] for key in ("file", "checksum", "plaquette")}
+    return {**facts, **result, "effective_masses": masses}
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=PATH)
 @action_options
 @click.option("--tolerance", type=float, default=TOLERANCE, help="For the true relative residual.")
 @click.option("--solver", type=choice(*METHODS), default="auto")
@@ -122,30 +120,32 @@ def _measure_files(
     type=click.IntRange(0, 1024),
     help=f"Vectors for gorkov's condensates.  [default: {_NOISE_VECTORS}]",
 )
-@click.option("--seed", type=click.IntRange(0, 2**63), help="For those vectors.  [default: 0]")
+@hadron_options
+@click.option("--propagators", type=PATH, metavar="DIR", help="Save the propagators here.")
 @click.option("--plot", type=PATH, metavar="X.png", help="Plot the effective masses.")
-@lattice_option
+@campaign_options
 @common_options
 def spectrum(
     files: tuple[Path, ...],
     action: str,
     noise: int | None,
-    seed: int | None,
+    propagators: Path | None,
+    out: Path | None,
     plot: Path | None,
     lattice: str | None,
+    verify: bool,
     placement: dict[str, Any],
     as_json: bool,
     dry_run: DryRun | None,
     **options: Any,
 ) -> None:
-    """Meson correlators and masses from a point source at the origin.
+    """Hadron correlators and masses, by default from a point source at the origin.
 
     Several values of a quark parameter, as in --mass 0.05,0.02, give one spectrum each.
     """
-    quarks = parameter_sets(action, options)
-    for flag, value in (("--noise", noise), ("--seed", seed)):
-        if value is not None and action != "gorkov":
-            raise InputError(f"{flag} is no parameter of the action {action}")
+    quarks, hadrons = parameter_sets(action, options), spectroscopy(options)
+    if noise is not None and action != "gorkov":
+        raise InputError(f"--noise is no parameter of the action {action}")
     settings = Settings(
         tolerance=options["tolerance"],
         method=options["solver"],
@@ -153,34 +153,53 @@ def spectrum(
         max_iterations=options["max_iterations"],
     )
     Strategy(False, 0, **settings)  # Refuse bad settings before any file is read.
-    make = operator_maker(action, options)
+    make, noise = operator_maker(action, options), _NOISE_VECTORS if noise is None else noise
+    parameters = {
+        "command": "spectrum",
+        "action": action,
+        "quarks": {f"q{k}": each for k, each in enumerate(quarks)},
+        "boundary": [str(phase) for phase in make.keywords["boundary"]],
+        "stout": make.keywords["smearing"] and asdict(make.keywords["smearing"]),
+        "tolerance": settings["tolerance"],
+        "noise": noise * (action == "gorkov"),
+        **asdict(hadrons),
+    }
+
+    def require_outputs(require_room: Callable[[Path], None]) -> None:
+        require_plot_path(plot, require_room)
+        if propagators:
+            require_room(propagators / "propagator")
+
     if dry_run:
-        if plot is not None:
-            require_plot_path(plot, require_creatable)
-        outline, *_ = (dry_run.links_in(path, lattice) for path in files)
-        dry_run.report(outline, *propagator_bytes([make(outline, **each) for each in quarks]))
+        require_outputs(require_creatable)
+        outline = outline_of(dry_run, files, lattice, out, parameters)
+        operators = [make(outline, **each) for each in quarks]
+        hadrons.require_suited(operators[0])
+        held = 2 * bool(hadrons.width) + hadrons.unequal * (len(quarks) - 1) * (
+            1 + (hadrons.sink == "both")
+        )
+        dry_run.report(outline, *propagator_bytes(operators, held=held))
         return
     comm = communicator()
-    if plot is not None:
-        comm.on_root(lambda: require_plot_path(plot))
+    comm.on_root(lambda: require_outputs(require_writable))
+    campaign = Campaign(GaugeFiles(lattice, verify, placement), out, parameters)
+    campaign.run(files, _Job(make, quarks, hadrons, settings, noise, propagators).measure)
+    campaign.gather(_arrays, {})
 
-    measure = partial(
-        _measure, make, quarks, settings, (seed or 0, _NOISE_VECTORS if noise is None else noise)
-    )
-    done, failures = _measure_files(
-        files, partial(configuration, lattice=lattice, placement=placement), measure
-    )
-    groups = ([each for each in done if each["parameters"] is parameters] for parameters in quarks)
-    spectra = [Spectrum(group) for group in groups if group]
+    entries = [[_entry(part, result) for result in part["results"]] for part in campaign.done]
+    spectra = [
+        Spectrum(list(each), local_sink=hadrons.sink != "smeared")
+        for each in zip(*entries, strict=True)
+    ]
     if spectra and as_json:
         print_json(
             {
                 "action": action,
                 "boundary": options["boundary"],
                 "tolerance": settings["tolerance"],
-                "configurations": done,
+                "configurations": [each for of_file in entries for each in of_file],
                 "averages": [each.summary() for each in spectra],
-                "failures": failures,
+                "failures": campaign.failures,
             }
         )
     for each in () if as_json else spectra:
@@ -188,5 +207,4 @@ def spectrum(
         each.print()
     if spectra and plot is not None:
         comm.on_root(lambda: plot_effective_masses(plot, action, spectra))
-    if failures:
-        raise InputError("\n".join(failures))
+    campaign.raise_failures()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -16,7 +18,7 @@ from distqcd.comm.library import mpi
 from distqcd.errors import InputError
 
 # Bounds the host memory of a transfer, and keeps far from the 2 GiB at which MPI-IO breaks.
-MAX_TRANSFER_BYTES = 1 << 25
+MAX_TRANSFER_BYTES = 1 << 23
 Bytes = npt.NDArray[np.uint8]
 
 
@@ -29,11 +31,37 @@ class Block(NamedTuple):
     local: Extents
     origin: Extents
 
+    @property
+    def volume(self) -> int:
+        return math.prod(self.local)
+
+    def numbers_of(self, sites: range) -> npt.NDArray[np.int64]:
+        """The places of some local sites in the whole file."""
+        width = self.local[0]
+        first, skipped = divmod(sites.start, width)
+        rows = np.unravel_index(np.arange(first, -(-sites.stop // width)), self.local[1:], "F")
+        corners = np.add([0 * rows[0], *rows], np.array(self.origin)[:, None])
+        starts = np.ravel_multi_index(tuple(corners), self.lattice, order="F")
+        return np.ravel(np.add.outer(starts, np.arange(width)))[skipped : skipped + len(sites)]
+
 
 def pieces(volume: int, site_bytes: int) -> list[range]:
     """The local sites in runs of even length, one per transfer."""
     step = 2 * max(1, MAX_TRANSFER_BYTES // site_bytes // 2)
     return [range(first, min(first + step, volume)) for first in range(0, volume, step)]
+
+
+def read_alone(file: BinaryIO, block: Block, sites: range) -> Bytes:
+    """What `BlockFile.read` gives, without MPI."""
+    data, numbers = np.empty((len(sites), block.site_bytes), np.uint8), block.numbers_of(sites)
+    starts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1)
+    for number, run in zip(numbers[starts].tolist(), np.split(data, starts[1:]), strict=True):
+        if (
+            os.preadv(file.fileno(), [run.data], block.offset + number * block.site_bytes)
+            < run.nbytes
+        ):
+            raise InputError("it is truncated")
+    return data
 
 
 class BlockFile:
@@ -70,7 +98,7 @@ class BlockFile:
                 raise InputError(f"cannot {self._verb} all of {self._path}")
 
     def read(self, sites: range) -> Bytes:
-        data = np.zeros((len(sites), self._block.site_bytes), np.uint8)
+        data = np.empty((len(sites), self._block.site_bytes), np.uint8)
         self._transfer(self._file.Read_all, data)
         return data
 

@@ -25,9 +25,11 @@ from distqcd.gauge.field_strength import field_strength
 from distqcd.gauge.group import adjoint
 from distqcd.gauge.link_field import Sum
 from distqcd.gauge.paths import PLANES
-from distqcd.kernels.numbers import Real, Tensor, settled, where
+from distqcd.kernels.numbers import Real, Scalar, Tensor, settled, where
 
 SINGULAR_BELOW = 1e-13
+# For the planes in space, and those in time.
+Weights = tuple[Scalar, Scalar]
 
 
 # g_m g_n as [chirality][plane].
@@ -37,14 +39,14 @@ _SIGMAS = [
 ]
 
 
-def _blocks(site: Site, out: SiteArray, strength: SiteArray, coefficient: Real) -> None:
-    planes = [site.load(strength, column=plane) for plane in range(len(PLANES))]
+def _blocks(site: Site, out: SiteArray, strength: SiteArray, weights: Weights) -> None:
+    planes = [site.load(strength, column=k) * weights[k // 3] for k in range(len(PLANES))]
     for chirality, sigmas in enumerate(_SIGMAS):
         term = sum(np.kron(sigma, f) for sigma, f in zip(sigmas, planes, strict=True))
-        site.store(out, packed(np.eye(2 * len(planes[0])) - term * coefficient), part=chirality)
+        site.store(out, packed(np.eye(2 * len(planes[0])) - term), part=chirality)
 
 
-def _spin_traces(blocks: list[Tensor], scale: Real) -> Tensor:
+def _spin_traces(blocks: list[Tensor], scale: Weights) -> Tensor:
     """The coefficients [plane, a] of scale * tr_spin(g_m g_n L), from L's packed blocks."""
     colors = round(len(blocks[0]) ** 0.5) // 2
     by_spin = [unpacked(block).reshape(2, colors, 2, colors) for block in blocks]
@@ -55,17 +57,18 @@ def _spin_traces(blocks: list[Tensor], scale: Real) -> Tensor:
         )
         for plane in range(len(PLANES))
     ]
-    scaled: Tensor = np.array([coefficients(each, with_trace=True) for each in traces]) * scale
-    return scaled
+    return np.array(
+        [coefficients(t, with_trace=True) * scale[k // 3] for k, t in enumerate(traces)]
+    )
 
 
-def add_blocks_to_planes(site: Site, planes: SiteArray, blocks: SiteArray, scale: Real) -> None:
+def add_blocks_to_planes(site: Site, planes: SiteArray, blocks: SiteArray, scale: Weights) -> None:
     """The pullback of `_blocks`, for tr(A L) with L = `blocks`."""
     for plane, values in enumerate(_spin_traces(list(site.load(blocks)), scale)):
         site.store(planes, site.load(planes, column=plane) + values, column=plane)
 
 
-def add_pairs_to_planes(site: Site, planes: Sum, pairs: NearbyPairs, scale: Real) -> None:
+def add_pairs_to_planes(site: Site, planes: Sum, pairs: NearbyPairs, scale: Weights) -> None:
     """The same with L = X Y^+."""
     size = 2 * pairs.colors
 
@@ -78,7 +81,7 @@ def add_pairs_to_planes(site: Site, planes: Sum, pairs: NearbyPairs, scale: Real
         pairs.summed(site, np.zeros(size**2), partial(outer_product, chirality))
         for chirality in range(2)
     ]
-    for plane, values in enumerate(_spin_traces(blocks, scale * 0.5)):
+    for plane, values in enumerate(_spin_traces(blocks, (scale[0] * 0.5, scale[1] * 0.5))):
         planes.add(site, values, plane)
 
 
@@ -137,14 +140,14 @@ class Inverse(NamedTuple):
 class CloverTerm:
     """A on both parities, for the links as they are now, and its inverses on demand."""
 
-    def __init__(self, links: GaugeField, coefficient: float) -> None:
+    def __init__(self, links: GaugeField, weights: Weights) -> None:
         self.lattice = lattice = links.lattice
         record = Record((2, (2 * links.colors) ** 2), is_complex=False)
         lattice.placement.require_memory(6 * lattice.bytes_per_parity(record), "the clover term")
         self.halves = [lattice.empty(record) for _ in PARITIES]
         for parity, out in enumerate(self.halves):
             strength = field_strength(links, parity)
-            lattice.bind(_blocks, parity, 1, Precision.DOUBLE, out, strength, coefficient)()
+            lattice.bind(_blocks, parity, 1, Precision.DOUBLE, out, strength, weights)()
         self._inverses: dict[tuple[int, float | None], Inverse] = {}
         self._rounded: dict[tuple[int, Precision], SiteArray] = {}
 

@@ -29,7 +29,7 @@ from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.gauge.algebra import AlgebraField
 from distqcd.gauge.derived import Derived
-from distqcd.gauge.field import GaugeField
+from distqcd.gauge.field import GaugeField, require_periodic
 from distqcd.gauge.pullback import Gradient
 from distqcd.gauge.stout import Stout
 from distqcd.kernels.memory import Array
@@ -118,8 +118,7 @@ class DiracOperator(ABC):
     ) -> None:
         if foreign:
             raise InputError(f"{next(iter(foreign))} is no parameter of {type(self).__name__}")
-        if not isinstance(links, GaugeField):
-            raise InputError(f"an operator takes a GaugeField, not {type(links).__name__}")
+        require_periodic(links, "a quark operator")
         if not isinstance(smearing, Stout | None):
             raise InputError(f"smearing must be a Stout, not {smearing!r}")
         self.gauge_field, self.lattice, self.smearing = links, links.lattice, smearing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -38,13 +38,25 @@ from distqcd.parameters import real_number
 _LARGEST_CHEMICAL_POTENTIAL = 10
 
 
-def _kappa_and_normalisation(kappa: float | None, mass: float | None) -> tuple[float, float]:
+class Anisotropy(NamedTuple):
+    """Factors of the hops in space, and of the clover term's planes in space and in time."""
+
+    hop: float = 1.0
+    clover: tuple[float, float] = (1.0, 1.0)
+
+
+ISOTROPIC = Anisotropy()
+
+
+def _kappa_and_normalisation(
+    kappa: float | None, mass: float | None, in_space: float
+) -> tuple[float, float]:
     if (kappa is None) == (mass is None):
         raise InputError("give either kappa or mass" + ", not both" * (kappa is not None))
     if mass is None:
         return real_number(kappa, "kappa"), 1.0
-    if (diagonal := 4 + real_number(mass, "mass")) == 0:
-        raise InputError("a Wilson mass of -4 has no kappa")
+    if (diagonal := 1 + 3 * in_space + real_number(mass, "mass")) == 0:
+        raise InputError(f"a Wilson mass of {mass:g} has no kappa")
     return 0.5 / diagonal, diagonal
 
 
@@ -61,11 +73,13 @@ class WilsonType(DiracOperator):
         mass: float | None,
         csw: float,
         chemical_potential: float = 0,
+        anisotropy: Anisotropy = ISOTROPIC,
         /,
         **options: Unpack[Options],
     ) -> None:
         super().__init__(links, **options)
-        self.kappa, self.normalisation = _kappa_and_normalisation(kappa, mass)
+        self.kappa, self.normalisation = _kappa_and_normalisation(kappa, mass, anisotropy.hop)
+        self._anisotropy = anisotropy
         self.csw = real_number(csw, "csw")
         self.chemical_potential = real_number(chemical_potential, "the chemical potential")
         if abs(self.chemical_potential) > _LARGEST_CHEMICAL_POTENTIAL:
@@ -81,7 +95,7 @@ class WilsonType(DiracOperator):
 
     def direction_factors(self, mu: int, sign: int) -> tuple[float, ...]:
         """What multiplies the hop from x + sign * mu in H: one number, or one per block."""
-        return (math.exp(sign * self.chemical_potential) if mu == 3 else 1.0,)
+        return (math.exp(sign * self.chemical_potential) if mu == 3 else self._anisotropy.hop,)
 
     def hop(self, parity: int, precision: Precision, factor: float) -> WilsonHop:
         orientation = -1 if self.daggered else 1
@@ -95,10 +109,16 @@ class WilsonType(DiracOperator):
         links = hop_links(self.links, parity, precision, self.savings)
         return WilsonHop(SpinProjection(float(orientation)), links, weights)
 
+    def _plane_weights(self, factor: float) -> tuple[float, float]:
+        """The clover coefficients in space and in time, times `factor`."""
+        in_space, in_time = self._anisotropy.clover
+        return factor * self.csw * in_space, factor * self.csw * in_time
+
     def _clover(self) -> CloverTerm:
-        coefficient = self.kappa * self.csw
-        build = partial(CloverTerm, self.links, coefficient)
-        return self._derived.get(self.links.version, coefficient, build)
+        weights = self._plane_weights(self.kappa)
+        return self._derived.get(
+            self.links.version, weights, partial(CloverTerm, self.links, weights)
+        )
 
     def _shift(self) -> float | None:
         return minus_square(self.mixing()) if self.mixing() else None
@@ -168,7 +188,7 @@ class WilsonType(DiracOperator):
         if self.csw:
             self._planes(gradient).accumulate(
                 add_pairs_to_planes,
-                lambda p: (pairs.around(p), scale * self.csw),
+                lambda p: (pairs.around(p), self._plane_weights(scale)),
                 per_site=True,
                 tuned=False,
             )
@@ -177,7 +197,7 @@ class WilsonType(DiracOperator):
         """Add that of weight * site_log_determinant(parity)."""
         if self.csw:
             inverse = self._clover().inverse(parity, self._shift()).arrays[0]
-            scale = -self.kappa * self.csw * math.prod(self.blocks) * weight
+            scale = self._plane_weights(-self.kappa * math.prod(self.blocks) * weight)
             half = self._planes(gradient).halves[parity]
             self.lattice.bind(
                 add_blocks_to_planes, parity, 1, Precision.DOUBLE, half, inverse, scale

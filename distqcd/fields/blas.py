@@ -13,13 +13,13 @@ import numpy.typing as npt
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
+from distqcd.fields.profile import Profiles
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, total
 from distqcd.kernels.memory import Array, Pointer
 from distqcd.kernels.numbers import Complex, dot, norm2, reals, settled
-from distqcd.kernels.tape import tape
 
 
 def bind_each(
@@ -86,17 +86,13 @@ def copy_parity(lattice: Lattice, parity: int, out: SiteArray, source: SiteArray
     lattice.bind(_copy, parity, out.columns, Precision.DOUBLE, out, source)()
 
 
-def _scale_slices(site: Site, array: SiteArray, weights: Pointer) -> None:
-    row = site.column * site.geometry.extents[3] + site.coordinates[3]
-    (weight,) = (weights + row * tape().lanes + site.thread.first_lane).load(0, 1)
-    site.store(array, site.load(array) * weight)
+def _scale_slices(site: Site, array: SiteArray, weights: Profiles) -> None:
+    site.store(array, site.load(array) * weights.factor(site, 3, site.column).real)
 
 
 def scale_slices(lattice: Lattice, array: SiteArray, weights: npt.NDArray[np.float64]) -> None:
     """Multiply in place by weights[column, t]."""
-    layout = lattice.layout
-    times = lattice.origin[3] + np.arange(layout.extents[3])[:, None] + layout.lane_origins[3]
-    bind_each(lattice, _scale_slices, array, array, lattice.device.upload(weights[:, times]))()
+    bind_each(lattice, _scale_slices, array, array, Profiles.in_time(lattice, weights))()
 
 
 def _sum_of(site: Site, function: Any, *arrays: SiteArray) -> None:

@@ -81,6 +81,9 @@ def copy_sites(
     for parity in PARITIES:
         tables = lattice.plan(("sites", parity), partial(_site_tables, lattice, parity))
         positions, places = (table[sites.start // 2 : sites.stop // 2] for table in tables)
+        if lattice.layout.lanes > 1:  # The lanes of a cache line are far apart in `plain`.
+            order = np.argsort(places)
+            positions, places = positions[order], places[order]
         bind_copy(
             lattice,
             view,

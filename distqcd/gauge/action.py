@@ -36,9 +36,13 @@ _MILC: dict[str, Callable[[float], tuple[float, float]]] = {
     "milc-hisq": lambda flavors: (0.6264 - 1.1746 * flavors, 0.0433 - 0.0156 * flavors),
 }
 GAUGE_ACTIONS = (*_RECTANGLE_WEIGHTS, *_MILC)
+# A further weight for flat loops, by their sideways direction.
+ByPlane = Callable[[Int], Real] | None
 
 
-def weighted_staples(site: Site, links: Surroundings, weights: Sequence[Real]) -> Tensor:
+def weighted_staples(
+    site: Site, links: Surroundings, weights: Sequence[Real], by_plane: ByPlane = None
+) -> Tensor:
     """All paths from x to x + mu that close a loop, for the first one, two or three shapes."""
     mu, path = site.column, partial(path_product, site, links, special=True)
     ahead, behind = (mu, 1), (mu, -1)
@@ -52,7 +56,8 @@ def weighted_staples(site: Site, links: Surroundings, weights: Sequence[Real]) -
             [[out, out, ahead, back, back]],
             [[behind, out, ahead, ahead, back]],
         ][group]
-        return sum(path(steps) * weights[len(steps) > 3] for steps in paths)
+        scale = by_plane(nu) if by_plane else 1
+        return sum(path(steps) * (weights[len(steps) > 3] * scale) for steps in paths)
 
     def bent(first: int, second: int, k: Int) -> Any:
         n = k >> 1
@@ -71,8 +76,10 @@ def links_for_shapes(links: GaugeField, shapes: int, parity: int) -> Surrounding
     return links.around(parity, min(shapes, 2), max(shapes, 2))
 
 
-def loops_from_link(site: Site, links: Surroundings, weights: Sequence[Real]) -> Tensor:
-    staples = weighted_staples(site, links, weights)
+def loops_from_link(
+    site: Site, links: Surroundings, weights: Sequence[Real], by_plane: ByPlane = None
+) -> Tensor:
+    staples = weighted_staples(site, links, weights, by_plane)
     return path_product(site, links, [(site.column, 1)], special=True) @ adjoint(staples)
 
 

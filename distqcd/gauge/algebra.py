@@ -14,7 +14,7 @@ from distqcd.fields.site import Site
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.gauge.exponential import exponential
 from distqcd.gauge.field import GaugeField
-from distqcd.gauge.group import reunitarised
+from distqcd.gauge.group import completed, reunitarised
 from distqcd.gauge.link_field import LinkField
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Real, Tensor, dot, settled
@@ -47,6 +47,11 @@ def from_coefficients(values: Tensor) -> Tensor:
 
 def traceless_anti_hermitian(matrix: Tensor) -> Tensor:
     return from_coefficients(settled(coefficients(matrix)))
+
+
+def rotated(values: Tensor, link: Tensor) -> Tensor:
+    """exp(X) link, for X with these coefficients and a link in SU(N)."""
+    return completed(settled(exponential(from_coefficients(values))[:-1] @ link))
 
 
 def _expand(site: Site, out: SiteArray, field: SiteArray) -> None:

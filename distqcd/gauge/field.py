@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from operator import and_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -19,7 +20,7 @@ from distqcd.fields.random import Random, random_stream
 from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
-from distqcd.fields.sums import Floats, total
+from distqcd.fields.sums import Floats, total, total_by_time
 from distqcd.fields.transfer import as_numbers, import_local, local_part
 from distqcd.gauge.group import COLORS, adjoint, completed, reunitarised
 from distqcd.gauge.link_field import LinkField
@@ -48,13 +49,27 @@ def _plaquette(site: Site, links: Surroundings) -> None:
     site.add(np.trace(path_product(site, links, [(mu, 1), (nu, 1), (mu, -1), (nu, -1)])).real)
 
 
-def _trace_and_faults(site: Site, links: SiteArray) -> None:
+def _count_faults(site: Site, links: SiteArray) -> None:
     link = site.load(links)
     defects = (link @ adjoint(link) - np.eye(len(link)))[np.triu_indices(len(link))]
     unitary = reduce(and_, [norm2(z) < UNITARITY_TOLERANCE**2 for z in defects])
     finite = sum(reals(link, as_complex=True), Real()).is_finite()
     special = norm2(settled(completed(link[:-1])[-1] - link[-1])) < (4 * UNITARITY_TOLERANCE) ** 2
-    site.add(np.trace(link).real, *(where(holds, 0, 1) for holds in (finite, unitary, special)))
+    faults = (where(holds, 0, 1) for holds in (finite, unitary, special))
+    site.add(*faults, where(norm2(link) < 1e-300, 1, 0))
+
+
+def _trace(site: Site, links: SiteArray) -> None:
+    site.add(np.trace(site.load(links)).real)
+
+
+class Census(NamedTuple):
+    """Counts of faulty links. Open boundaries, with zero time links on the last slice, are none."""
+
+    not_finite: int = 0
+    not_unitary: int = 0
+    not_special: int = 0
+    open_in_time: bool = False
 
 
 class GaugeField(LinkField):
@@ -115,34 +130,57 @@ class GaugeField(LinkField):
     def plaquette(self) -> float:
         return float(self.plaquettes().mean())
 
-    def _link_sums(self) -> Floats:
+    def _over_links(self, function: Callable[..., None]) -> Floats:
+        """[direction, sum, t]"""
         steps = [
-            self.lattice.bind(_trace_and_faults, parity, 4, Precision.DOUBLE, half)
+            self.lattice.bind(function, parity, 4, Precision.DOUBLE, half)
             for parity, half in enumerate(self.halves)
         ]
-        sums: Floats = total(self.lattice, *steps).sum(0)
-        return sums
+        return total_by_time(self.lattice, *steps)
 
     def link_trace(self) -> float:
-        return float(self._link_sums()[0] / (4 * self.colors * self.lattice.volume))
+        return float(self._over_links(_trace).sum() / (4 * self.colors * self.lattice.volume))
+
+    def _count(self) -> Census:
+        counts = self._over_links(_count_faults).astype(int)
+        not_finite, not_unitary, not_special, _ = counts.sum((0, 2)).tolist()
+        ends = int(counts[3, 3, -1])
+        is_open = ends * self.lattice.shape[3] == self.lattice.volume
+        return Census(not_finite, not_unitary - ends * is_open, not_special, is_open)
+
+    def census(self, known: Census | None = None) -> Census:
+        """Whoever has just computed the links may pass what is `known` of them."""
+        return self.derived.get(self.version, "census", lambda: known or self._count())
+
+    @property
+    def open_in_time(self) -> bool:
+        return self.census().open_in_time
 
     def require_unitary(self, name: str) -> None:
-        _, not_finite, not_unitary, _ = self._link_sums()
+        not_finite, not_unitary, *_ = self.census()
         of_all = f"of its {4 * self.lattice.volume} links"
         if not_finite:
-            raise InputError(f"{name} holds NaN or infinity in {not_finite:.0f} {of_all}")
+            raise InputError(f"{name} holds NaN or infinity in {not_finite} {of_all}")
         if not_unitary:
             raise InputError(
                 f"{name} is further than {UNITARITY_TOLERANCE:g} from unitary in"
-                f" {not_unitary:.0f} {of_all}"
+                f" {not_unitary} {of_all}"
             )
 
 
-def require_special(links: object, purpose: str) -> None:
-    """Refuse all but a gauge field whose last rows follow from the others. Collective."""
+def require_periodic(links: object, purpose: str) -> None:
+    """Collective."""
     if not isinstance(links, GaugeField):
         raise InputError(f"{purpose} takes a GaugeField, not {type(links).__name__}")
-    if count := links.derived.get(links.version, "link sums", links._link_sums)[3]:
+    if links.open_in_time:
+        raise InputError(f"{purpose} needs periodic links, but these have open boundaries in time")
+
+
+def require_special(links: GaugeField, purpose: str, *, allow_open: bool = False) -> None:
+    """Refuse all but a gauge field whose last rows follow from the others. Collective."""
+    if not (allow_open and isinstance(links, GaugeField)):
+        require_periodic(links, purpose)
+    if count := links.census().not_special:
         raise InputError(
-            f"{purpose} needs links in SU({links.colors}), but {count:.0f} have another determinant"
+            f"{purpose} needs links in SU({links.colors}), but {count} have another determinant"
         )

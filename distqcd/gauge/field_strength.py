@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from distqcd.fields.precision import Precision
@@ -14,7 +16,7 @@ from distqcd.gauge.group import adjoint
 from distqcd.gauge.link_field import LinkField, Sum
 from distqcd.gauge.paths import PLANES, other_direction, path_product, plane_directions, zero_matrix
 from distqcd.kernels.control import summed
-from distqcd.kernels.integers import Int, choose
+from distqcd.kernels.integers import Index, Int, choose
 from distqcd.kernels.numbers import Tensor, settled, where
 
 _PLANE_NUMBERS = tuple(
@@ -31,12 +33,17 @@ class PlaneField(LinkField):
         return Record((self.colors**2,), is_complex=False)
 
 
-def _clover_leaves(site: Site, out: SiteArray, links: Surroundings) -> None:
-    mu, nu = plane_directions(site.column)
-    first_leaf = [(mu, 1), (nu, 1), (mu, -1), (nu, -1)]
+def clover_leaves(
+    site: Site, links: Surroundings, mu: Index, nu: Index, *, special: bool = False
+) -> Iterator[Tensor]:
+    first = [(mu, 1), (nu, 1), (mu, -1), (nu, -1)]
+    return (path_product(site, links, first[k:] + first[:k], special=special) for k in range(4))
+
+
+def _strength(site: Site, out: SiteArray, links: Surroundings) -> None:
     leaves = np.zeros(out.record.shape)
-    for turn in range(4):
-        leaves = settled(leaves + path_product(site, links, first_leaf[turn:] + first_leaf[:turn]))
+    for leaf in clover_leaves(site, links, *plane_directions(site.column)):
+        leaves = settled(leaves + leaf)
     site.store(out, (leaves - adjoint(leaves)) * 0.125)
 
 
@@ -44,7 +51,7 @@ def field_strength(links: GaugeField, parity: int) -> SiteArray:
     """One column for each of `PLANES`."""
     out = links.lattice.empty(links.halves[0].record, len(PLANES))
     around = links.around(parity)
-    links.lattice.bind(_clover_leaves, parity, len(PLANES), Precision.DOUBLE, out, around)()
+    links.lattice.bind(_strength, parity, len(PLANES), Precision.DOUBLE, out, around)()
     return out
 
 

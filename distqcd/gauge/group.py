@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from distqcd.kernels.control import Variable, break_if, loop
-from distqcd.kernels.numbers import Tensor, dot, norm2, settled, where
+from distqcd.kernels.numbers import Complex, Real, Tensor, dot, norm2, settled, where
 
 COLORS = (2, 3)
 _TINY, _NEWTON_STEPS = 1e-60, 30
@@ -29,11 +31,11 @@ def completed(rows: Tensor) -> Tensor:
 
 
 def reunitarised(matrix: Tensor) -> Tensor:
-    """Gram-Schmidt on the first N - 1 rows."""
+    """Gram-Schmidt on the first N - 1 rows. A zero matrix stays zero."""
     rows: list[Tensor] = []
     for row in matrix[:-1]:
         rest = settled(row - sum(dot(done, row) * done for done in rows))
-        rows.append(settled(rest * (1 / norm2(rest).sqrt())))
+        rows.append(settled(rest * (1 / (norm2(rest) + _TINY**4).sqrt())))
     return completed(np.array(rows))
 
 
@@ -79,6 +81,30 @@ def unitary_part(matrix: Tensor) -> Tensor:
         break_if((converged.get() < 0.5).any().equals(0))
     unitary: Tensor = current.get() * size**0.5
     return unitary
+
+
+def special_part(matrix: Tensor) -> Tensor:
+    """Traced: `unitary_part` over the N-th root of its determinant that is nearest to 1."""
+    unitary = settled(unitary_part(matrix))
+    determinant = settled(dot(completed(unitary[:-1])[-1], unitary[-1]))
+    half_angle = (determinant.imag / (abs(1 + determinant.real) + _TINY)).atan()
+    angle = (half_angle * (-2 / len(matrix))).settled()
+    return reunitarised(settled(unitary * Complex(angle.cos(), angle.sin())))
+
+
+def turned_in_subgroups(
+    matrix: Tensor, pull: Tensor, rotation: Callable[[int, Real, Tensor], Tensor]
+) -> Tensor:
+    """Traced: multiply by rotation(subgroup, k, V), where matrix @ pull has the SU(2) part k V."""
+    for subgroup, pair in enumerate(itertools.combinations(range(len(matrix)), 2)):
+        rows = list(pair)
+        w = matrix[rows] @ pull[:, rows]
+        twice = settled(np.array([w[0, 0] + w[1, 1].conjugate(), w[0, 1] - w[1, 0].conjugate()]))
+        length = norm2(twice).sqrt()
+        direction = where(length > 1e-100, twice * (1 / length), np.array([1, 0]))
+        turn = rotation(subgroup, length * 0.5, completed(direction[None]))
+        matrix[rows] = settled(completed(settled(turn[:1])) @ matrix[rows])
+    return reunitarised(matrix)
 
 
 def unitary_part_pullback(matrix: Tensor, unitary: Tensor, bar: Tensor) -> Tensor:

@@ -15,12 +15,14 @@ from distqcd.fields.precision import Precision
 from distqcd.fields.random import Random, random_stream, unit_phase
 from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
-from distqcd.gauge.field import GaugeField
-from distqcd.gauge.group import adjoint, completed, reunitarised
+from distqcd.fields.step import Step
+from distqcd.fields.storage import SiteArray
+from distqcd.gauge.field import Census, GaugeField, require_special
+from distqcd.gauge.group import adjoint, completed, turned_in_subgroups
 from distqcd.gauge.paths import staple_sum
 from distqcd.kernels.control import Variable, break_if, loop, when
 from distqcd.kernels.integers import Int
-from distqcd.kernels.numbers import Complex, Real, Tensor, maximum, norm2, settled, where
+from distqcd.kernels.numbers import Complex, Real, Tensor, maximum, settled, where
 from distqcd.parameters import real_number, whole_number
 
 # Both methods accept at least two tries in three on their side of this, so the tries never run out.
@@ -61,49 +63,48 @@ def _boltzmann(site: Site, random: Random, stream: Int, alpha: Real) -> Tensor:
 
 
 def _update(
-    site: Site, links: Surroundings, mu: Int, rotation: Callable[[int, Real, Tensor], Tensor]
+    site: Site, out: SiteArray, links: Surroundings, mu: Int, rotation: Callable[..., Tensor]
 ) -> None:
-    """Multiply the link by rotation(subgroup, k, V), where its plaquettes' SU(2) part is k V."""
-    staples, link = adjoint(staple_sum(site, links, mu)), links.load(site, mu)
-    for subgroup, pair in enumerate(itertools.combinations(range(len(link)), 2)):
-        rows = list(pair)
-        w = link[rows] @ staples[:, rows]
-        twice = settled(np.array([w[0, 0] + w[1, 1].conjugate(), w[0, 1] - w[1, 0].conjugate()]))
-        length = norm2(twice).sqrt()
-        direction = where(length > 1e-100, twice * (1 / length), np.array([1, 0]))
-        turn = rotation(subgroup, length * 0.5, completed(direction[None]))
-        link[rows] = settled(completed(settled(turn[:1])) @ link[rows])
-    site.store(links.halves[0], reunitarised(link), column=mu)
+    staples, link = adjoint(staple_sum(site, links, mu)), completed(links.load(site, mu)[:-1])
+    site.store(out, turned_in_subgroups(link, staples, rotation))
 
 
-def _heatbath(site: Site, links: Surroundings, mu: Int, random: Random, coupling: Real) -> None:
+def _heatbath(
+    site: Site, out: SiteArray, links: Surroundings, mu: Int, random: Random, coupling: Real
+) -> None:
     def rotation(subgroup: int, k: Real, v: Tensor) -> Tensor:
         return _boltzmann(site, random, 3 * mu + subgroup, coupling * k) @ adjoint(v)
 
-    _update(site, links, mu, rotation)
+    _update(site, out, links, mu, rotation)
 
 
-def _overrelax(site: Site, links: Surroundings, mu: Int) -> None:
-    _update(site, links, mu, lambda _subgroup, _k, v: adjoint(v) @ adjoint(v))
+def _overrelax(site: Site, out: SiteArray, links: Surroundings, mu: Int) -> None:
+    _update(site, out, links, mu, lambda _subgroup, _k, v: adjoint(v) @ adjoint(v))
 
 
 def _sweeps(links: GaugeField, count: int, function: Callable[..., None], *arguments: Any) -> None:
-    updates = {
-        (parity, mu): links.lattice.bind(
-            function, parity, 1, Precision.DOUBLE, links.around(parity), np.int32(mu), *arguments
-        )
-        for mu, parity in itertools.product(range(4), PARITIES)
-        if count
-    }
+    lattice = links.lattice
+
+    def bind(out: SiteArray, parity: int, mu: int) -> Step:
+        given = out, links.around(parity), np.int32(mu), *arguments
+        return lattice.bind(function, parity, 1, Precision.DOUBLE, *given, tuned=True)
+
+    if count:  # Any tuning happens here, where it cannot touch the links.
+        bind(lattice.like(links.halves[0], columns=1), 0, 0)
+    updates: dict[tuple[int, int], Step] = {}
     for _ in range(count):
         cancellation_point()
-        for (parity, mu), update in updates.items():
-            update()
+        for mu, parity in itertools.product(range(4), PARITIES):
+            if (parity, mu) not in updates:
+                updates[parity, mu] = bind(links.halves[parity][mu : mu + 1], parity, mu)
+            updates[parity, mu]()
             links.changed(parity, mu)
+        links.census(Census())
 
 
 def overrelax(links: GaugeField, sweeps: int = 1) -> None:
     """Reflect every link, in place, leaving the action unchanged. Collective."""
+    require_special(links, "overrelaxation")
     _sweeps(links, whole_number(sweeps, "the number of overrelaxation sweeps"), _overrelax)
 
 
@@ -117,6 +118,7 @@ def heatbath(
     if real_number(beta, "beta") < 0:
         raise InputError(f"beta must not be negative, not {beta}")
     whole_number(overrelaxation, "the number of overrelaxation sweeps")
+    require_special(links, "the heatbath")
     links.lattice.comm.require_same(beta=beta, overrelaxation=overrelaxation)
     random = random_stream(links.lattice, seed, "heatbath", sweep)
     _sweeps(links, 1, _heatbath, random, 2 * float(beta) / links.colors)

@@ -103,6 +103,13 @@ class LinkField:
         self.changed()
         return self
 
+    def exchange_with(self, other: Self) -> None:
+        """Swap the two fields' contents, without copying."""
+        self.halves, other.halves = other.halves, self.halves
+        self._shells, other._shells = other._shells, self._shells
+        self.changed()
+        other.changed()
+
     def copy(self) -> Self:
         return type(self)(self.lattice, self.colors).assign(self)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import matmul
 from typing import Any
 
@@ -81,7 +81,6 @@ def zero_matrix(links: Surroundings) -> Tensor:
 
 
 def staple_sum(site: Site, links: Surroundings, mu: Int) -> Tensor:
-    """The six staples from x to x + mu."""
-    return summed(
-        3, zero_matrix(links), lambda n: staple_pair(site, links, mu, other_direction(mu, n))
-    )
+    """The six staples from x to x + mu, of links in SU(N)."""
+    pair = partial(staple_pair, site, links, mu, special=True)
+    return summed(3, zero_matrix(links), lambda n: pair(other_direction(mu, n)))

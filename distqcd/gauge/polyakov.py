@@ -2,64 +2,81 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from distqcd.comm.grid import AXES
 from distqcd.errors import InputError
+from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Location, Site
+from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import total
-from distqcd.gauge.field import GaugeField, unit_matrix
+from distqcd.gauge.field import GaugeField, require_periodic, unit_matrix
 from distqcd.gauge.link_field import LinkField
 from distqcd.kernels.control import Variable, loop
+from distqcd.kernels.integers import Int
+from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Real
-
-_TIME = 3
 
 
 def _cross_sub_lattice(
-    site: Site, out: SiteArray, lines: Surroundings, links: tuple[SiteArray, ...]
+    site: Site, out: SiteArray, lines: Surroundings, links: tuple[SiteArray, ...], mu: int
 ) -> None:
-    """From the first time slice, carry on the line that ended just before, to the last slice."""
-    extent, stride = site.geometry.extents[_TIME], site.geometry.strides[_TIME]
-    line = Variable(lines.load(site, 0, [(_TIME, -1)]))
+    """From the first slice, carry on the line that ended just before, to the last slice."""
+    extent, stride = site.geometry.extents[mu], site.geometry.strides[mu]
+
+    def at(steps: Int) -> Location:
+        return Location(site.index + (steps * stride if mu else steps >> 1))
+
+    line = Variable(lines.load(site, 0, [(mu, -1)]))
     with loop(extent >> 1) as pair:
         for k, half in enumerate(links):
-            at = Location(site.index + (2 * pair + k) * stride)
-            line.set(line.get() @ site.load(half, at, column=_TIME))
-    site.store(out, line.get(), Location(site.index + (extent - 1) * stride))
+            line.set(line.get() @ site.load(half, at(2 * pair + k), column=mu))
+    site.store(out, line.get(), at(extent - 1))
 
 
-def _trace_at_zero(site: Site, lines: Surroundings, first_rank: Real) -> None:
-    at_zero = site.by_ranks_crossed(_TIME, -1, (0, first_rank))
-    site.add(np.trace(lines.load(site, 0, [(_TIME, -1)])) * at_zero)
+def _trace_at_zero(site: Site, lines: Surroundings, first_rank: Real, mu: int) -> None:
+    at_zero = site.by_ranks_crossed(mu, -1, (0, first_rank))
+    site.add(np.trace(lines.load(site, 0, [(mu, -1)])) * at_zero)
 
 
-def polyakov_loop(links: GaugeField) -> complex:
-    """The mean over space of tr / N of the product of the time links. Collective."""
+def _first_slices(lattice: Lattice, mu: int) -> list[Array]:
+    on_it = (lattice.layout.coordinates(parity)[mu] == 0 for parity in PARITIES)
+    return [lattice.device.upload(np.flatnonzero(each).astype(np.int32)) for each in on_it]
+
+
+def polyakov_loop(links: GaugeField, direction: str = "t") -> complex:
+    """The mean of tr / N of the product of the links around the lattice. Collective."""
     if not isinstance(links, GaugeField):
         raise InputError(f"polyakov_loop takes a GaugeField, not {type(links).__name__}")
-    lattice, extent = links.lattice, links.lattice.layout.extents[_TIME]
-    first_slice = lattice.device.upload(np.arange(lattice.layout.indices // extent, dtype=np.int32))
+    if direction not in tuple(AXES):
+        raise InputError(f"the direction is x, y, z or t, not {direction!r}")
+    lattice, mu = links.lattice, AXES.index(direction)
+    if direction == "t":
+        require_periodic(links, "the Polyakov loop in time")
+    slices = lattice.plan(("first slice", mu), partial(_first_slices, lattice, mu))
     lines, longer = (
         LinkField(lattice, links.colors, 1).fill(unit_matrix, lambda _: (), tuned=False)
         for _ in range(2)
     )
-    bind = partial(lattice.bind, sites=first_slice)
-    for _ in range(lattice.shape[_TIME] // extent):
+
+    def bind(function: Callable[..., None], parity: int, *arguments: object) -> Step:
+        return lattice.bind(
+            function, parity, 1, Precision.DOUBLE, *arguments, mu, sites=slices[parity]
+        )
+
+    for _ in range(lattice.shape[mu] // lattice.layout.extents[mu]):
         for p in PARITIES:
-            fields = longer.halves[1 - p], lines.around(p), (links.halves[p], links.halves[1 - p])
-            bind(_cross_sub_lattice, p, 1, Precision.DOUBLE, *fields)()
+            halves = links.halves[p], links.halves[1 - p]
+            bind(_cross_sub_lattice, p, longer.halves[1 - p], lines.around(p), halves)()
         longer.changed()
         lines, longer = longer, lines
-    first_rank = float(lattice.position[_TIME] == 0)
-    steps = [
-        bind(_trace_at_zero, p, 1, Precision.DOUBLE, lines.around(p), first_rank) for p in PARITIES
-    ]
-    return (
-        complex(*total(lattice, *steps)[0]) * lattice.shape[_TIME] / (links.colors * lattice.volume)
-    )
+    first_rank = float(lattice.position[mu] == 0)
+    steps = [bind(_trace_at_zero, p, lines.around(p), first_rank) for p in PARITIES]
+    return complex(*total(lattice, *steps)[0]) * lattice.shape[mu] / (links.colors * lattice.volume)

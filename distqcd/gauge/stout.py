@@ -18,7 +18,7 @@ from distqcd.gauge.algebra import (
     traceless_anti_hermitian,
 )
 from distqcd.gauge.exponential import exponential, exponential_pullback
-from distqcd.gauge.field import GaugeField, require_special
+from distqcd.gauge.field import Census, GaugeField, require_special
 from distqcd.gauge.group import adjoint
 from distqcd.gauge.link_field import LinkField, Sum
 from distqcd.gauge.paths import other_direction, staple_pair, zero_matrix
@@ -70,6 +70,13 @@ def _middles(
     site.store(out, _staples(site, links, rho, bar))
 
 
+def require_smearing(steps: int, directions: str) -> None:
+    if not whole_number(steps, "the number of smearing steps", _MOST_STEPS + 1):
+        raise InputError("smearing takes at least one step")
+    if not isinstance(directions, str) or set(directions) - set(AXES):
+        raise InputError(f"directions takes letters of {AXES}, not {directions!r}")
+
+
 @dataclass(frozen=True)
 class Stout:
     """`steps` of smearing among `directions`. Call it on a field, or give it to an operator."""
@@ -81,10 +88,7 @@ class Stout:
     def __post_init__(self) -> None:
         if not 0 <= real_number(self.rho, "rho") <= _LARGEST_RHO:
             raise InputError(f"stout smearing takes rho from 0 to {_LARGEST_RHO}, not {self.rho}")
-        if not whole_number(self.steps, "the number of smearing steps", _MOST_STEPS + 1):
-            raise InputError("stout smearing takes at least one step")
-        if not isinstance(self.directions, str) or set(self.directions) - set(AXES):
-            raise InputError(f"directions takes letters of {AXES}, not {self.directions!r}")
+        require_smearing(self.steps, self.directions)
 
     def _weights(self) -> list[float]:
         """By `SIDEWAYS`."""
@@ -98,6 +102,7 @@ class Stout:
         )
         out.fill(_smear, lambda p: (links.around(p), rho), tuned=True)
         out.version = links.version  # So that an operator can tell when its smeared links change.
+        out.census(Census())
         return out
 
     def __call__(self, links: GaugeField) -> GaugeField:

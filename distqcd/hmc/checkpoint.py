@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -14,7 +13,9 @@ from distqcd.errors import InputError, NewerFormatError
 from distqcd.gauge.field import GaugeField
 from distqcd.hmc.sampler import HMC
 from distqcd.io.atomic import writing
-from distqcd.io.reading import read_into, read_provenance
+from distqcd.io.documents import changes
+from distqcd.io.formats import read_provenance
+from distqcd.io.reading import read_into
 from distqcd.io.writing import save
 
 FORMAT_VERSION = 1
@@ -35,17 +36,6 @@ def physics_of(hmc: HMC, start: str) -> Document:
         },
     }
     return dict(json.loads(json.dumps(physics)))
-
-
-def _changes(old: Any, new: Any, name: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from _changes(old.get(key), new.get(key), f"{name} {key}".strip())
-    elif old != new:
-        was, now = (
-            "absent" if v is None else "present" if isinstance(v, dict) else v for v in (old, new)
-        )
-        yield f"{name} was {was} and is now {now}"
 
 
 def _digest(content: Document) -> str:
@@ -84,10 +74,10 @@ class Checkpoints:
 
     def require_physics(self, physics: Document) -> None:
         """Not collective."""
-        if changes := list(_changes(self.stored_physics() or physics, physics)):
+        if differences := list(changes(self.stored_physics() or physics, physics)):
             raise InputError(
                 f"the chain in {self._folder} cannot go on with other physics:"
-                f" {'; '.join(changes[:3])}. Choose another folder for a new chain"
+                f" {'; '.join(differences[:3])}. Choose another folder for a new chain"
             )
 
     def write(self, hmc: HMC, physics: Document) -> None:

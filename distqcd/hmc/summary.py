@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from distqcd.hmc.history import Row
+from distqcd.measure.statistics import estimate
 
 FORMAT_VERSION = 1
-_FEWEST_SAMPLES = 5
 _BOOKKEEPING = (
     "trajectory",
     "seconds",
@@ -26,18 +26,6 @@ def column(rows: Sequence[Row], name: str) -> tuple[list[int], list[float]]:
     """The trajectories that have it, and its values."""
     filled = [row for row in rows if row.get(name)]
     return [int(row["trajectory"]) for row in filled], [float(row[name]) for row in filled]
-
-
-def estimate(values: Sequence[float]) -> dict[str, float]:
-    """With too few samples, the error is NaN."""
-    mean, error, tau = float(np.mean(values)), np.nan, np.nan
-    if len(values) >= _FEWEST_SAMPLES and np.isfinite(mean):
-        import pyerrors
-
-        observable = pyerrors.Obs([np.array(values)], ["chain"])
-        observable.gamma_method()
-        error, tau = observable.dvalue, observable.e_tauint["chain"]
-    return {"mean": mean, "error": error, "tau_int": tau}
 
 
 def _term(rows: Sequence[Row]) -> dict[str, float]:

@@ -71,13 +71,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def exclusive(folder: Path, patience: float = _LOCK_SECONDS) -> Iterator[None]:
     """Keep other jobs out of the folder. The system ends the lock with this process."""
     require_writable(path := folder / ".lock")
     with writing(path):
         file = path.open("ab")
     # The ranks of a job that was just killed may take a moment to let go.
-    deadline = time.monotonic() + _LOCK_SECONDS
+    deadline = time.monotonic() + patience
     with file:
         while True:
             try:

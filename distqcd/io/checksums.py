@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,27 +18,46 @@ Words = npt.NDArray[np.uint32]
 _MODULI = (29, 31)
 
 
-def _rotated_left(words: Words, bits: npt.NDArray[np.integer]) -> Words:
+def _rotated_left(words: npt.NDArray[np.integer], bits: npt.NDArray[np.integer]) -> Words:
     doubled = words.astype(np.uint64) << bits.astype(np.uint64)
     return np.asarray(doubled | doubled >> np.uint64(32)).astype(np.uint32)
 
 
+def _by_residue(data: Bytes, sites: Ints) -> Iterator[tuple[int, Bytes, Ints]]:
+    """Sites with equal number modulo 29, or 31, rotate alike. Yields their XOR and their count."""
+    period, words = math.prod(_MODULI), data.view(np.uint64)
+    residues = (sites % period).astype(np.int16)
+    counts, merged = (
+        np.bincount(residues, minlength=period),
+        np.zeros((period, words.shape[1]), "u8"),
+    )
+    # Each run of consecutive sites has consecutive residues until they wrap.
+    starts = np.flatnonzero(np.diff(residues, prepend=-2) != 1)
+    for first, run in zip(residues[starts].tolist(), np.split(words, starts[1:]), strict=True):
+        merged[first : first + len(run)] ^= run
+    for m in _MODULI:
+        rows = np.bitwise_xor.reduce(merged.reshape(period // m, m, -1)).view(np.uint8)
+        yield m, rows, counts.reshape(-1, m).sum(0)
+
+
 def scidac_sums(data: Bytes, sites: Ints, _byte_order: str) -> Words:
-    """The XOR over sites of their CRC-32, rotated by the site's number modulo 29 and 31."""
-    crcs = np.fromiter(map(zlib.crc32, data), np.uint32, len(data))
-    return np.array([np.bitwise_xor.reduce(_rotated_left(crcs, sites % m)) for m in _MODULI])
+    """The XOR over sites of their CRC-32, rotated by the site's number modulo 29 and 31.
+
+    A CRC is linear but for that of zeros, so sites are XORed before it is taken.
+    """
+    of_zeros, sums = zlib.crc32(bytes(data.shape[1])), []
+    for modulus, rows, counts in _by_residue(data, sites):
+        crcs = np.fromiter(map(zlib.crc32, rows), np.int64) ^ of_zeros * (1 - counts % 2)
+        sums.append(np.bitwise_xor.reduce(_rotated_left(crcs, np.arange(modulus))))
+    return np.array(sums)
 
 
 def milc_sums(data: Bytes, sites: Ints, byte_order: str) -> Words:
     """The XOR of all 32-bit words, each rotated by its number in the file modulo 29 and 31."""
-    words, sums = data.view(byte_order + "u4"), []
-    per_site = words.shape[1]
-    for modulus in _MODULI:
-        # Sites with equal number modulo `modulus` rotate alike, so they are XORed first.
-        classes = sites % modulus
-        merged = np.array([np.bitwise_xor.reduce(words[classes == k]) for k in range(modulus)])
-        numbers = np.arange(modulus * per_site).reshape(merged.shape)
-        sums.append(np.bitwise_xor.reduce(_rotated_left(merged, numbers % modulus), axis=None))
+    sums = []
+    for modulus, rows, _ in _by_residue(data, sites):
+        words = rows.view(byte_order + "u4").ravel()
+        sums.append(np.bitwise_xor.reduce(_rotated_left(words, np.arange(len(words)) % modulus)))
     return np.array(sums)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,17 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def changes(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from changes(old.get(key), new.get(key), f"{name} {key}".strip())
+    elif old != new:
+        was, now = (
+            "absent" if v is None else "present" if isinstance(v, dict) else v for v in (old, new)
+        )
+        yield f"{name} was {was} and is now {now}"
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:

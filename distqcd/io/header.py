@@ -1,9 +1,11 @@
-"""What a gauge file says about itself, whatever its format."""
+"""What a file of lattice fields says about itself, whatever its format."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +15,18 @@ from distqcd.errors import InputError
 from distqcd.io.checksums import Checksum
 
 
+class Order(Enum):
+    """How the numbers lie in a file, slowest first. Each ends in re/im."""
+
+    STANDARD = auto()  # t, z, y, x, direction, row, column
+    TIME_FIRST = auto()  # The same, with the directions t, z, y, x.
+    PLANAR = auto()  # column, direction, t, z, y, x, of a single row
+    ODD_SITES = auto()  # t, x, y, z of odd sites, direction t, x, y, z, ahead/behind, row, column
+
+
 @dataclass(frozen=True)
 class Header:
-    """The links lie at `offset` as [t, z, y, x, direction, row, column, re/im] of `number_type`.
-
-    If `planar`, they lie as [column, direction, t, z, y, x, re/im], with a single row.
-    """
+    """At `offset`, each site has `columns` matrices of `rows` by `colors` complex numbers."""
 
     format: str
     lattice: Extents
@@ -27,21 +35,32 @@ class Header:
     number_type: str
     offset: int
     checksum: Checksum
-    stored_checksum: tuple[int, ...] | None
+    stored_checksum: tuple[int, ...] | None = None
     # The stored plaquette and link trace, where the format defines them.
     plaquette: float | None = None
     link_trace: float | None = None
-    planar: bool = False
+    order: Order = Order.STANDARD
+    columns: int = 4
+    # Another reading of the same bytes, which only the plaquette tells from this one.
+    look_alike: Header | None = None
     # Of the links as they were read, whether or not the file stores one.
     found_checksum: tuple[int, ...] = ()
 
     @property
+    def bits(self) -> int:
+        return 8 * np.dtype(self.number_type).itemsize
+
+    @property
     def site_bytes(self) -> int:
-        return 4 * self.rows * self.colors * 2 * np.dtype(self.number_type).itemsize
+        return self.columns * self.rows * self.colors * self.bits // 4
 
     @property
     def data_bytes(self) -> int:
         return math.prod(self.lattice) * self.site_bytes
+
+
+# What stands before and after the data of a file, given their checksum.
+Frame = Callable[[tuple[int, ...]], tuple[bytes, bytes]]
 
 
 class Hints(NamedTuple):
@@ -59,3 +78,10 @@ def number(text: str | None, name: str, base: int = 10) -> int:
         return int(text, base)
     except ValueError:
         raise InputError(f"its header is corrupt: {name} is {text[:40]!r}") from None
+
+
+def measurement(text: str | None, name: str) -> float | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        raise InputError(f"its header is corrupt: {name} is {str(text)[:40]!r}") from None

@@ -18,10 +18,11 @@ from distqcd.errors import InputError, NewerFormatError
 from distqcd.gauge.field import GaugeField
 from distqcd.io import lime
 from distqcd.io.checksums import SCIDAC
-from distqcd.io.header import Header, Hints, number
+from distqcd.io.header import Frame, Header, Hints, measurement, number
 
 # Of the <distqcd> element in scidac-file-xml.
 FORMAT_VERSION = 1
+COLORS, BITS = (2, 3), (32, 64)
 _BY_SITE_BYTES = {n * n * bits: (n, bits) for n in (2, 3) for bits in (32, 64)}
 _XML = '<?xml version="1.0" encoding="UTF-8"?>'
 
@@ -59,6 +60,10 @@ def _own_element(xml: str) -> str:
     return xml if version else ""
 
 
+def stored_checksum(xml: str) -> tuple[int, ...]:
+    return tuple(number(_element(xml, name), f"<{name}>", 16) for name in ("suma", "sumb"))
+
+
 def read_header(file: BinaryIO, hints: Hints) -> Header:
     records = lime.records(file)
 
@@ -78,7 +83,9 @@ def read_header(file: BinaryIO, hints: Hints) -> Header:
     data, before = records[at], records[at::-1]
     after = records[at : next((i for i in payloads if i > at), None)]
 
-    _own_element(text("scidac-file-xml", before))
+    plaquette = _element(_own_element(text("scidac-file-xml", before)), "plaquette")
+    if noted := re.search(r"plaquette\s*=\s*([-+.\deE]+)", text("xlf-info", records)):
+        plaquette = noted[1]
     scidac_file = text("scidac-private-file-xml", before)
     if ildg_format := text("ildg-format", before) or text("ildg-format", after):
         lattice, colors, rows, bits = _from_ildg_format(ildg_format)
@@ -96,9 +103,7 @@ def read_header(file: BinaryIO, hints: Hints) -> Header:
 
     stored = None
     if checksum := text("scidac-checksum", after):
-        stored = tuple(
-            number(_element(checksum, name), f"<{name}>", 16) for name in ("suma", "sumb")
-        )
+        stored = stored_checksum(checksum)
     elif scidac_file:
         raise InputError("it is truncated: the checksum that SciDAC files end with is missing")
     name = data.name.partition("-")[0]
@@ -108,7 +113,7 @@ def read_header(file: BinaryIO, hints: Hints) -> Header:
             f"it is corrupt: the lattice {show(lattice)} needs {header.data_bytes} bytes of links,"
             f" but their record has {data.length}"
         )
-    return header
+    return replace(header, plaquette=measurement(plaquette, "the plaquette"))
 
 
 def read_provenance(file: BinaryIO) -> dict[str, Any]:
@@ -131,10 +136,8 @@ def _elements(**values: object) -> str:
 
 def begin(
     links: GaugeField, _name: str, bits: int, provenance: Mapping[str, Any]
-) -> tuple[Header, bytes]:
-    """The header and everything before the links, in the order that QIO writes and expects."""
-    if bits not in (32, 64):
-        raise InputError(f"an ILDG file has 32 or 64 bits, not {bits!r}")
+) -> tuple[Header, Frame]:
+    """The records are in the order that QIO writes and expects."""
     colors, plaquette = links.colors, links.plaquette()
     header = Header("ildg", links.lattice.shape, colors, colors, f">f{bits // 8}", 0, SCIDAC, None)
     letter = "D" if bits == 64 else "F"
@@ -172,10 +175,10 @@ def begin(
     ]
     records = b"".join(lime.text_record(name, _XML + xml, flags) for name, xml, flags in texts)
     records += lime.record_header("ildg-binary-data", header.data_bytes)
-    return replace(header, offset=len(records)), records
+    return replace(header, offset=len(records)), lambda sums: (records, checksum_record(sums))
 
 
-def ending(checksum: tuple[int, ...]) -> bytes:
+def checksum_record(checksum: tuple[int, ...]) -> bytes:
     sums = _elements(version=1.0, suma=f"{checksum[0]:08x}", sumb=f"{checksum[1]:08x}")
     xml = f"{_XML}<scidacChecksum>{sums}</scidacChecksum>"
     return lime.text_record("scidac-checksum", xml, lime.MESSAGE_END)

@@ -1,102 +1,107 @@
-"""Move links between a file and the ranks' devices, a bounded piece at a time."""
+"""Move a field between a file and the ranks' devices."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
-from distqcd.comm.files import Block, BlockFile, Bytes, pieces
+from distqcd.comm.files import Block, BlockFile, pieces
 from distqcd.fields.lattice import Lattice
-from distqcd.fields.layout import Ints, lexicographic
-from distqcd.fields.transfer import copy_sites
-from distqcd.gauge.field import GaugeField
-from distqcd.gauge.group import last_row
-from distqcd.io.header import Header
+from distqcd.fields.layout import EVEN, ODD
+from distqcd.fields.precision import Precision
+from distqcd.fields.quark_field import QuarkField
+from distqcd.fields.shell import Surroundings
+from distqcd.fields.site import Site
+from distqcd.fields.storage import SiteArray, dense
+from distqcd.fields.transfer import bind_copy, copy_sites
+from distqcd.gauge.link_field import LinkField
+from distqcd.io.header import Header, Order
+from distqcd.io.pieces import Piece, blocks_of, checksum_of_piece, encoded, read_pieces
+from distqcd.kernels.memory import Array
+
+Field = LinkField | QuarkField
 
 
 @contextmanager
-def _planes(
+def _opened(
     lattice: Lattice, path: Path, header: Header, *, write: bool
-) -> Iterator[list[BlockFile]]:
-    """One file view, or for a planar format one per direction and column, in that order."""
-    numbers = [0]
-    if header.planar:
-        numbers = [4 * column + mu for mu in range(4) for column in range(header.colors)]
-    site_bytes = header.site_bytes // len(numbers)
-    extents = lattice.shape, lattice.local_shape, lattice.origin
-    blocks = [
-        Block(header.offset + n * site_bytes * lattice.volume, site_bytes, *extents)
-        for n in numbers
-    ]
+) -> Iterator[tuple[list[Block], list[BlockFile]]]:
+    blocks = blocks_of(header, lattice.local_shape, lattice.origin)
     with ExitStack() as stack:
-        yield [
-            stack.enter_context(closing(BlockFile(lattice.comm, path, block, write=write)))
-            for block in blocks
-        ]
+        files = (BlockFile(lattice.comm, path, block, write=write) for block in blocks)
+        yield blocks, [stack.enter_context(closing(file)) for file in files]
 
 
-def _global_sites(lattice: Lattice, sites: range) -> Ints:
-    local = np.unravel_index(np.arange(sites.start, sites.stop), lattice.local_shape, order="F")
-    return lexicographic(local + np.array(lattice.origin)[:, None], lattice.shape)
+def _pieces_in(lattice: Lattice, path: Path, header: Header) -> Iterator[Piece]:
+    with _opened(lattice, path, header, write=False) as (blocks, files):
+        yield from read_pieces(header, blocks, [file.read for file in files])
 
 
-@np.errstate(invalid="ignore", over="ignore")
-def _decoded(data: Bytes, header: Header) -> npt.NDArray[Any]:
-    """Real numbers [site, direction, ...] in the machine's byte order, with every row."""
-    numbers = data.view(header.number_type).reshape(len(data), 4, -1)
-    if header.rows == header.colors:
-        return numbers.astype(header.number_type[1:], copy=False)
-    rows = numbers.astype(np.float64).view(np.complex128).reshape(-1, header.rows, header.colors)
-    last = np.stack(last_row(rows.transpose(1, 2, 0)), axis=-1)
-    return np.concatenate([rows, last[:, None]], axis=1).view(np.float64).reshape(len(data), 4, -1)
+def _copy(
+    lattice: Lattice, halves: Sequence[SiteArray], plain: Array, sites: range, *, into_plain: bool
+) -> None:
+    """`halves` are both parities, or one array with openQCD's eight links of the odd sites."""
+    if len(halves) == 2:
+        copy_sites(lattice, halves, plain, into_plain=into_plain, column_first=False, sites=sites)
+        return
+    shape = np.roll(lattice.local_shape, 1).tolist()
+    t, x, y, z = np.unravel_index(np.arange(sites.start, sites.stop, 2), shape)
+    places = lattice.layout.place(np.array([x, y, z + (t + x + y + 1) % 2, t])).astype(np.int32)
+    view = dense(plain.reshape(len(places), 8, -1), halves[0].record, column_first=False)
+    bind_copy(lattice, view, halves[0], lattice.device.upload(places), into_plain=into_plain)()
 
 
-def checksum_of(
-    lattice: Lattice, path: Path, header: Header, use: Callable[[range, Bytes], None] | None = None
-) -> tuple[int, ...]:
-    """Read the file, handing each piece of this rank's sites to `use`. Collective."""
-    sums = []
-    with _planes(lattice, path, header, write=False) as files:
-        for sites in pieces(lattice.local_volume, header.site_bytes):
-            parts = [file.read(sites) for file in files]
-            data = np.hstack(parts) if header.planar else parts[0]
-            numbers = _global_sites(lattice, sites)
-            sums.append(header.checksum.of_piece(data, numbers, header.number_type[0]))
-            if use:
-                use(sites, data)
+def _to_eight(site: Site, eight: SiteArray, links: Surroundings) -> None:
+    mu, slot = site.column, 2 * ((site.column + 1) & 3)
+    site.store(eight, links.load(site, mu), column=slot)
+    site.store(eight, links.load(site, mu, [(mu, -1)]), column=slot + 1)
+
+
+def _from_eight(site: Site, out: SiteArray, eight: Surroundings, parity: int) -> None:
+    mu, slot = site.column, 2 * ((site.column + 1) & 3)
+    site.store(out, eight.load(site, slot) if parity else eight.load(site, slot + 1, [(mu, 1)]))
+
+
+def checksum_of(lattice: Lattice, path: Path, header: Header) -> tuple[int, ...]:
+    """Collective."""
+    sums = [piece.checksum for piece in _pieces_in(lattice, path, header)]
     return header.checksum.of_file(lattice.comm, sums)
 
 
-def read_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]:
-    """Fill a new field from the file, and return the checksum of what was read. Collective."""
-    lattice = links.lattice
+def read_field(
+    field: Field, path: Path, header: Header, ready: Iterable[Piece] | None = None
+) -> tuple[int, ...]:
+    """Fill a new field from the file, or from pieces that are `ready`. Returns their checksum."""
+    lattice, halves, sums = field.lattice, field.halves, []
+    if header.order is Order.ODD_SITES:
+        eight = LinkField(lattice, header.colors, 8)
+        halves = (eight.halves[ODD],)
+    for sites, numbers, checksum in _pieces_in(lattice, path, header) if ready is None else ready:
+        _copy(lattice, halves, lattice.device.shared(numbers), sites, into_plain=False)
+        sums.append(checksum)
+    if header.order is Order.ODD_SITES:
+        for p in (EVEN, ODD):
+            arguments = field.halves[p], eight.around(p, 1, 1), p
+            lattice.bind(_from_eight, p, 4, Precision.DOUBLE, *arguments)()
+    return header.checksum.of_file(lattice.comm, sums)
 
-    def upload(sites: range, data: Bytes) -> None:
-        plain = lattice.device.upload(_decoded(data, header))
-        copy_sites(lattice, links.halves, plain, into_plain=False, column_first=False, sites=sites)
 
-    return checksum_of(lattice, path, header, upload)
-
-
-def write_links(links: GaugeField, path: Path, header: Header) -> tuple[int, ...]:
-    """Write the links into an existing file, and return their checksum. Collective."""
-    lattice, sums = links.lattice, []
-    with _planes(lattice, path, header, write=True) as files:
+def write_field(field: Field, path: Path, header: Header) -> tuple[int, ...]:
+    """Write into an existing file, and return the checksum. Collective."""
+    lattice, halves, sums = field.lattice, field.halves, []
+    record = halves[0].record
+    if header.order is Order.ODD_SITES and isinstance(field, LinkField):
+        halves = (lattice.empty(record, 8),)
+        lattice.bind(_to_eight, ODD, 4, Precision.DOUBLE, *halves, field.around(ODD))()
+    with _opened(lattice, path, header, write=True) as (blocks, files):
         for sites in pieces(lattice.local_volume, header.site_bytes):
-            plain = lattice.device.empty((len(sites), 4, links.halves[0].record.reals), np.float64)
-            copy_sites(
-                lattice, links.halves, plain, into_plain=True, column_first=False, sites=sites
-            )
-            stored = lattice.device.to_host(plain)[..., : 2 * header.rows * header.colors]
-            values = stored.astype(header.number_type)
-            data = values.reshape(len(sites), -1).view(np.uint8)
-            numbers = _global_sites(lattice, sites)
-            sums.append(header.checksum.of_piece(data, numbers, header.number_type[0]))
+            plain = lattice.device.empty((len(sites), header.columns, record.reals), np.float64)
+            _copy(lattice, halves, plain, sites, into_plain=True)
+            data = encoded(lattice.device.to_host(plain), header)
+            sums.append(checksum_of_piece(header, blocks[0], sites, data))
             for file, part in zip(files, np.hsplit(data, len(files)), strict=True):
                 file.write(np.ascontiguousarray(part))
     return header.checksum.of_file(lattice.comm, sums)

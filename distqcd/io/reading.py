@@ -1,82 +1,88 @@
-"""Load a gauge file: recognise it by content, read it in parallel and verify it."""
+"""Load a gauge file in parallel, and verify it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from distqcd.comm.communicator import communicator
-from distqcd.comm.grid import Extents, ExtentsLike, parse_extents, show
+from distqcd.comm.console import announce
+from distqcd.comm.grid import ExtentsLike, parse_extents
 from distqcd.errors import InputError
 from distqcd.fields.lattice import Lattice
 from distqcd.gauge.field import GaugeField
-from distqcd.io import ildg, milc, nersc, su2hmc
 from distqcd.io.checksums import hexadecimal
-from distqcd.io.header import Header, Hints
-from distqcd.io.payload import read_links
+from distqcd.io.formats import read_header
+from distqcd.io.header import Header
+from distqcd.io.payload import read_field
+from distqcd.io.read_ahead import ReadAhead
 
 PathLike = str | os.PathLike[str]
-# su2hmc has no magic number, so it comes last.
-_FORMATS = ildg, nersc, milc, su2hmc
-# Headers give as few as six digits, often computed in single precision.
-_MEASUREMENT_TOLERANCE = 1e-5
+# Text gives as few as six digits. A binary plaquette must tell even random links from misread ones.
+_TEXT_TOLERANCE, _BINARY_TOLERANCE = 1e-5, 1e-9
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError("it is not a regular file")
-        with path.open("rb") as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError as error:
-        raise type(error)(f"cannot read {path}: {error}") from None
+def _read(links: GaugeField, path: Path, header: Header, ahead: ReadAhead | None = None) -> Header:
+    checksum = read_field(links, path, header, ahead.pieces(header) if ahead else None)
+    return replace(header, found_checksum=checksum)
 
 
-def read_header(path: Path, lattice: Extents | None = None) -> Header:
-    """The header, checked against the file's size and the extents expected. Not collective."""
-    with _opened(path) as file:
-        opening, size = file.read(64), file.seek(0, os.SEEK_END)
-        module = next((each for each in _FORMATS if each.recognises(opening, size)), None)
-        if module is None:
-            kinds = "no ILDG, SciDAC, NERSC or MILC file, and no whole su2hmc file"
-            raise InputError(f"it is {kinds if size else 'empty'}")
-        file.seek(0)
-        header: Header = module.read_header(file, Hints(path.name, size, lattice))
-        parse_extents(header.lattice, "lattice in its header")
-        if lattice not in (None, header.lattice):
-            raise InputError(f"its lattice is {show(header.lattice)}, not {show(lattice or ())}")
-        present = size - header.offset
-        if present < header.data_bytes or (module in (nersc, milc) and present > header.data_bytes):
-            raise InputError(
-                f"it is {'truncated' if present < header.data_bytes else 'corrupt'}: the lattice"
-                f" {show(header.lattice)} needs {header.data_bytes} bytes of links, and it has"
-                f" {present}"
-            )
-    return header
+def _mismatch(links: GaugeField, header: Header) -> str | None:
+    if header.stored_checksum not in (None, header.found_checksum):
+        return (
+            f"its links have the checksum {hexadecimal(header.found_checksum)}, but it stores"
+            f" {hexadecimal(header.stored_checksum or ())}"
+        )
+    if links.census().not_unitary:
+        return None
+    binary = header.format in ("openqcd", "ddalphaamg")
+    for name, stored, measure in (
+        ("plaquette", header.plaquette, links.plaquette),
+        ("link trace", header.link_trace, links.link_trace),
+    ):
+        tolerance = _BINARY_TOLERANCE if binary else _TEXT_TOLERANCE
+        if stored is not None and not abs((found := measure()) - stored) < tolerance:
+            return f"its {name} is {found:.10f}, but it stores {stored:.10f}"
+    if count := links.census().not_special:
+        return f"{count} links have a determinant other than 1, as if saved with boundary phases"
+    return None
 
 
-def read_provenance(path: Path) -> dict[str, Any]:
-    """How distqcd made the file, if it did. Not collective."""
-    with _opened(path) as file:
-        return ildg.read_provenance(file) if ildg.recognises(file.read(4)) else {}
+def _verify(links: GaugeField, path: Path, header: Header, *, strict: bool) -> None:
+    mismatch = _mismatch(links, header)
+    if mismatch and strict:
+        raise InputError(f"{path} is corrupt: {mismatch}. To use it anyway, give --no-verify")
+    links.require_unitary(str(path))
+    if mismatch:
+        announce(f"using {path} as {header.format}, although {mismatch}")
 
 
 def load_with_header(
-    path: PathLike, lattice: ExtentsLike | None = None, **placement: Any
+    path: PathLike,
+    lattice: ExtentsLike | None = None,
+    *,
+    verify: bool = True,
+    ahead: ReadAhead | None = None,
+    **placement: Any,
 ) -> tuple[GaugeField, Header]:
     path, comm = Path(path), communicator(placement.get("comm"))
-    comm.require_same(file=str(path))
+    comm.require_same(file=str(path), verify=verify)
     extents = None if lattice is None else parse_extents(lattice, "lattice")
-    header = comm.on_root(lambda: read_header(path, extents))
-    links = GaugeField(Lattice(header.lattice, **placement), header.colors)
-    return links, _read_verified(links, path, header)
+
+    def reading(header: Header) -> tuple[GaugeField, Header]:
+        links = GaugeField(Lattice(header.lattice, **placement), header.colors)
+        return links, _read(links, path, header, ahead)
+
+    links, header = reading(comm.on_root(lambda: read_header(path, extents)))
+    if header.look_alike and _mismatch(links, header):
+        links, header = min(
+            [(links, header), reading(header.look_alike)],
+            key=lambda each: abs(each[0].plaquette() - (header.plaquette or 0)),
+        )
+    _verify(links, path, header, strict=verify)
+    return links, header
 
 
 def read_into(links: GaugeField, path: Path) -> None:
@@ -84,32 +90,17 @@ def read_into(links: GaugeField, path: Path) -> None:
     header = links.lattice.comm.on_root(lambda: read_header(path, links.lattice.shape))
     if header.colors != links.colors:
         raise InputError(f"{path} has {header.colors} colours, not {links.colors}")
-    _read_verified(links, path, header)
-
-
-def _read_verified(links: GaugeField, path: Path, header: Header) -> Header:
-    checksum = read_links(links, path, header)
-    if header.stored_checksum not in (None, checksum):
-        raise InputError(
-            f"{path} is corrupt: its links have the checksum {hexadecimal(checksum)}, but it stores"
-            f" {hexadecimal(header.stored_checksum or ())}"
-        )
+    if mismatch := _mismatch(links, _read(links, path, header)):
+        raise InputError(f"{path} is corrupt: {mismatch}")
     links.require_unitary(str(path))
-    for name, stored, measure in (
-        ("plaquette", header.plaquette, links.plaquette),
-        ("link trace", header.link_trace, links.link_trace),
-    ):
-        if stored is not None and not abs((found := measure()) - stored) < _MEASUREMENT_TOLERANCE:
-            raise InputError(
-                f"{path} is corrupt: its {name} is {found:.8f}, but it stores {stored}"
-            )
-    return replace(header, found_checksum=checksum)
 
 
-def load(path: PathLike, lattice: ExtentsLike | None = None, **placement: Any) -> GaugeField:
-    """Read an ILDG, SciDAC, NERSC, MILC or su2hmc file; each rank reads only its part. Collective.
+def load(
+    path: PathLike, lattice: ExtentsLike | None = None, *, verify: bool = True, **placement: Any
+) -> GaugeField:
+    """Read a gauge file of any known format; each rank reads only its part. Collective.
 
-    `lattice` gives the extents of a file that does not state them. The other keywords (grid,
-    device, comm, ...) are those of `Lattice`.
+    `lattice` gives the extents of a file that does not state them. Without `verify`, a wrong stored
+    checksum or plaquette is only reported. The other keywords are those of `Lattice`.
     """
-    return load_with_header(path, lattice, **placement)[0]
+    return load_with_header(path, lattice, verify=verify, **placement)[0]

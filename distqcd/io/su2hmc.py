@@ -15,8 +15,9 @@ from distqcd.comm.grid import Extents, show
 from distqcd.errors import InputError
 from distqcd.gauge.field import GaugeField
 from distqcd.io.checksums import NERSC
-from distqcd.io.header import Header, Hints
+from distqcd.io.header import Frame, Header, Hints, Order
 
+COLORS, BITS = (2,), (64,)
 _RANKS, _SEED = struct.Struct("<i"), struct.Struct("<q")
 _SITE_BYTES = 128
 
@@ -37,7 +38,7 @@ def _named_lattice(name: str) -> Extents | None:
 
 
 def _header(lattice: Extents) -> Header:
-    return Header("su2hmc", lattice, 2, 1, "<f8", _RANKS.size, NERSC, None, planar=True)
+    return Header("su2hmc", lattice, 2, 1, "<f8", _RANKS.size, NERSC, order=Order.PLANAR)
 
 
 def read_header(file: BinaryIO, hints: Hints) -> Header:
@@ -57,14 +58,8 @@ def read_header(file: BinaryIO, hints: Hints) -> Header:
 
 
 def begin(
-    links: GaugeField, name: str, bits: int, provenance: Mapping[str, Any]
-) -> tuple[Header, bytes]:
-    if links.colors != 2 or bits != 64 or provenance:
-        raise InputError("an su2hmc file holds two colours in 64 bits, and no provenance")
+    links: GaugeField, name: str, _bits: int, _provenance: Mapping[str, Any]
+) -> tuple[Header, Frame]:
     if _named_lattice(name) not in (None, links.lattice.shape):
         raise InputError(f"the name {name} states other extents than {show(links.lattice.shape)}")
-    return _header(links.lattice.shape), _RANKS.pack(1)
-
-
-def ending(_checksum: tuple[int, ...]) -> bytes:
-    return _SEED.pack(1)
+    return _header(links.lattice.shape), lambda _: (_RANKS.pack(1), _SEED.pack(1))

@@ -160,6 +160,10 @@ class Device(ABC):
         self.copy(array, np.ascontiguousarray(host))
         return array
 
+    def shared(self, host: npt.NDArray[Any]) -> Array:
+        """For kernels that only read it: no copy is made on a CPU."""
+        return host if isinstance(host, self.array_type) else self.upload(host)
+
     @abstractmethod
     def _slots_per_row(self, domain: Domain, lanes: int) -> int: ...
 

@@ -166,6 +166,9 @@ class Real:
     def expm1(self) -> Real:
         return self._call("expm1")
 
+    def atan(self) -> Real:
+        return self._call("atan")
+
     def cos(self) -> Real:
         return self._call("cos")
 

@@ -1,23 +1,14 @@
-"""Effective masses of correlators that are symmetric about T/2, and their plateau."""
+"""Effective masses of correlators, and their plateau."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from distqcd.fields.sums import Floats
+from distqcd.measure.statistics import Estimate, jackknife
 
 _HEAVIEST, _BISECTIONS = 64.0, 60
-
-
-class Estimate(NamedTuple):
-    """A value with its jackknife error over configurations, which is NaN for a single one."""
-
-    value: Any
-    error: Any
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -38,14 +29,12 @@ def effective_mass(correlator: npt.ArrayLike) -> Floats:
     return np.where((fall > 0) & np.isfinite(fall), mass, np.nan)
 
 
-def jackknife(function: Callable[[Floats], Any], samples: npt.ArrayLike) -> Estimate:
-    """`function` of the mean of samples[configuration, ...], which are taken as independent."""
-    values = np.asarray(samples, float)
-    count, central = len(values), function(values.mean(0))
-    if count == 1:
-        return Estimate(central, central * np.nan)
-    others = np.array([function((values.sum(0) - left_out) / (count - 1)) for left_out in values])
-    return Estimate(central, np.sqrt((count - 1) * others.var(0)))
+@np.errstate(invalid="ignore", divide="ignore")
+def falling_mass(correlator: npt.ArrayLike) -> Floats:
+    """ln C(t)/C(t+1) for t < T/2, for a baryon, whose correlator is not symmetric."""
+    values = np.asarray(correlator, float)
+    half = values.shape[-1] // 2
+    return np.asarray(np.log(values[..., :half] / values[..., 1 : half + 1]))
 
 
 def plateau(extent: int) -> range:
