@@ -8,7 +8,7 @@ run-time values.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -97,10 +97,13 @@ class Surroundings:
         )
         entry = self.table[point + sum(choose(mu, self.strides) * n for mu, n in offset)]
         index = entry >> _LANE_BITS
-        at = Location(index, entry & ((1 << _LANE_BITS) - 1) if tape().lanes > 1 else 0)
-        address = site.address(array, at, column)
-        ghost = site.address(self.ghosts[side], Location(-1 - index), column)
-        return site.aligned(array.read(address.replaced_if(index < 0, ghost)), at)
+        # A ghost's index is stored inverted.
+        at = Location(
+            index ^ index >> 31, entry & ((1 << _LANE_BITS) - 1) if tape().lanes > 1 else 0
+        )
+        own, ghost = (each.data + each.column_offset(column) for each in (array, self.ghosts[side]))
+        chosen = replace(array, data=own.replaced_if(index < 0, ghost))
+        return site.aligned(site.load(chosen, at, column=0), at)
 
 
 class Shell:

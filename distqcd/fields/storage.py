@@ -75,6 +75,10 @@ class SiteArray:
         self.data.fill(0)
         return self
 
+    def column_offset(self, column: Index) -> Int:
+        offset: Int = (self.column_step.widened() * column) * (self.record.reals * self.slots)
+        return offset
+
     def address(
         self, place: Int, column: Index, first_lane: Index = 0, parity: Index = 0
     ) -> Pointer:
@@ -86,7 +90,7 @@ class SiteArray:
         if self.whole:
             block += self.parity_step * parity
         size = self.record.reals * self.slots
-        start: Pointer = self.data + (self.column_step.widened() * column) * size
+        start: Pointer = self.data + self.column_offset(column)
         block_start: Int = (block * self.block_step).widened() * size
         assert tape().width <= self.run, "a kernel computes in the precision of its widest array"
         if self.run < self.slots:

@@ -17,7 +17,7 @@ from distqcd.fields.site import Location, Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import total
-from distqcd.gauge.field import GaugeField, require_periodic, unit_matrix
+from distqcd.gauge.field import GaugeField, require_periodic
 from distqcd.gauge.link_field import LinkField
 from distqcd.kernels.control import Variable, loop
 from distqcd.kernels.integers import Int
@@ -26,15 +26,17 @@ from distqcd.kernels.numbers import Real
 
 
 def _cross_sub_lattice(
-    site: Site, out: SiteArray, lines: Surroundings, links: tuple[SiteArray, ...], mu: int
+    site: Site, out: SiteArray, lines: Surroundings | None, links: tuple[SiteArray, ...], mu: int
 ) -> None:
-    """From the first slice, carry on the line that ended just before, to the last slice."""
+    """From the first slice, carry on any line that ended just before, to the last slice."""
     extent, stride = site.geometry.extents[mu], site.geometry.strides[mu]
 
     def at(steps: Int) -> Location:
         return Location(site.index + (steps * stride if mu else steps >> 1))
 
-    line = Variable(lines.load(site, 0, [(mu, -1)]))
+    line = Variable(
+        lines.load(site, 0, [(mu, -1)]) if lines else np.eye(out.record.shape[0], dtype=complex)
+    )
     with loop(extent >> 1) as pair:
         for k, half in enumerate(links):
             line.set(line.get() @ site.load(half, at(2 * pair + k), column=mu))
@@ -61,22 +63,22 @@ def polyakov_loop(links: GaugeField, direction: str = "t") -> complex:
     if direction == "t":
         require_periodic(links, "the Polyakov loop in time")
     slices = lattice.plan(("first slice", mu), partial(_first_slices, lattice, mu))
-    lines, longer = (
-        LinkField(lattice, links.colors, 1).fill(unit_matrix, lambda _: (), tuned=False)
-        for _ in range(2)
-    )
 
     def bind(function: Callable[..., None], parity: int, *arguments: object) -> Step:
         return lattice.bind(
             function, parity, 1, Precision.DOUBLE, *arguments, mu, sites=slices[parity]
         )
 
-    for _ in range(lattice.shape[mu] // lattice.layout.extents[mu]):
+    def extended(lines: LinkField | None) -> LinkField:
+        longer = LinkField(lattice, links.colors, 1)
         for p in PARITIES:
             halves = links.halves[p], links.halves[1 - p]
-            bind(_cross_sub_lattice, p, longer.halves[1 - p], lines.around(p), halves)()
-        longer.changed()
-        lines, longer = longer, lines
+            bind(_cross_sub_lattice, p, longer.halves[1 - p], lines and lines.around(p), halves)()
+        return longer
+
+    lines = extended(None)
+    for _ in range(lattice.shape[mu] // lattice.layout.extents[mu] - 1):
+        lines = extended(lines)
     first_rank = float(lattice.position[mu] == 0)
     steps = [bind(_trace_at_zero, p, lines.around(p), first_rank) for p in PARITIES]
     return complex(*total(lattice, *steps)[0]) * lattice.shape[mu] / (links.colors * lattice.volume)

@@ -52,7 +52,9 @@ def projected(
     waves, densities = plane_waves(lattice, momenta, origin), []
     for parity in PARITIES:
         densities.append(out := lattice.empty(Record(()), columns))
-        lattice.bind(function, parity, columns, Precision.DOUBLE, out, *arguments(parity))()
+        lattice.bind(
+            function, parity, columns, Precision.DOUBLE, out, *arguments(parity), tuned=True
+        )()
     result = np.empty((columns, len(waves[0]), lattice.shape[3]), complex)
     for p in range(0, len(waves[0]), _MOMENTA_AT_ONCE):
         some = [each[p : p + _MOMENTA_AT_ONCE] for each in waves]
