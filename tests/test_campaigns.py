@@ -18,6 +18,7 @@ from support import assert_refused, distqcd, invoke
 
 import distqcd as dq
 from distqcd.cli import resident
+from distqcd.io.results import label_of
 
 QUARKS = "--action=clover", "--kappa=0.11", "--csw=1"
 
@@ -71,9 +72,19 @@ def test_a_rerun_skips_finished_files_and_refuses_other_parameters(files, monkey
     for flags in ([], ["--dry-run"]):
         with pytest.raises(dq.InputError, match=r"step was 0\.02 and is now 0\.01"):
             invoke("flow", *files, *job, "--step=0.01", *flags)
-    shutil.copy(files[0], "copy.7")
+    # A rejected trajectory repeats a configuration, which then counts twice.
+    shutil.copy(files[0], "run/cfg.000011.ildg")
     os.utime(files[1], (1, 1))
-    assert len(invoke("flow", *files, "copy.7", *job)["configurations"]) == 6
+    assert len(invoke("flow", "run/*", files[0], *job)["configurations"]) == 7
+    with h5py.File("flow.h5") as file:
+        assert file["configuration"][:3].tolist() == [10, 11, 20]
+    next(Path("flow.parts").glob("000011.*")).unlink()
+    with pytest.raises(dq.InputError, match="has 7 configurations"):
+        invoke("flow", *files, *job)
+    (part := Path("flow.parts/9.result.json")).write_text('{"format_version": 1, "digest": 0}')
+    with pytest.raises(dq.InputError, match="is damaged"):
+        invoke("flow", *files, *job)
+    part.unlink()
     dq.save(dq.GaugeField.unit("2x2x2x8"), files[0])
     with pytest.raises(dq.InputError, match="not the configuration 10 that was measured"):
         invoke("flow", *files, *job)
@@ -82,12 +93,27 @@ def test_a_rerun_skips_finished_files_and_refuses_other_parameters(files, monkey
         invoke("flow", *files, *job)
 
 
+def test_a_corrected_lattice_is_not_answered_from_old_results(data, tmp_path):
+    job = "flow", data / "gauge/julia_su3_4422.ildg", "--time=0", "--out", tmp_path / "X.h5"
+    invoke(*job, "--lattice=2x2x4x4")
+    with pytest.raises(dq.InputError, match=r"is SU.3. on 4x4x2x2"):
+        invoke(*job, "--lattice=4x4x2x2")
+
+
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [("a1/cfg.090.su3", 90), ("b6.0_r0n12", 12), ("l4.500.ildg", 500), ("a1/x", 0)],
+)
+def test_configuration_numbers(name, number):
+    assert label_of(name)[1] == number
+
+
 def test_memory_is_flat_without_the_cycle_collector(files):
     def peak(count):
         tracemalloc.start()
         invoke(
             "spectrum",
-            *["big"] * count,
+            *(shutil.copy("big", f"big.{k}") for k in range(count)),
             "--action=wilson",
             "--kappa=0.02",
             "--tolerance=0.1",
@@ -119,6 +145,7 @@ def test_the_options_reach_the_contractions(files):
     expected = {
         "pion": dq.meson(light, origin=at),
         "gx-gxgt.with0": dq.meson(light, ("gx", "gxgt"), antiquark=heavy, origin=at),
+        "gx-gxgt.imag": dq.meson_correlators(light, [("gx", "gxgt")], origin=at)[0, 0].imag,
         "nucleon.p1_0_0.smeared": dq.nucleon(smear(light), momentum=(1, 0, 0), origin=at).real,
     }
     with h5py.File("X.h5") as file:

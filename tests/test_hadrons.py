@@ -123,12 +123,12 @@ def test_the_pcac_mass_of_free_quarks_is_the_bare_mass():
 
 def test_correlators_do_not_depend_on_where_the_source_is():
     links, U = random_field(SOME_LANES)
-    origin, results = (1, 0, 3, 2), []
+    origin, phases, results = (1, 0, 3, 2), (0.6 + 0.8j, 1, -1, -1), []
     moved = dq.GaugeField.from_numpy(np.roll(links, origin[::-1], (0, 1, 2, 3)))
     for field, at in ((U, (0, 0, 0, 0)), (moved, origin)):
-        S = dq.solve(M := dq.Wilson(field, kappa=0.1), dq.point_source(M, at))
+        S = dq.solve(M := dq.Wilson(field, kappa=0.1, boundary=phases), dq.point_source(M, at))
         options = {"origin": at, "momentum": (1, 0, -1)}
-        results.append([dq.nucleon(S, **options), dq.meson(S, "rho", **options)])
+        results.append([dq.nucleon(S, **options, boundary=phases), dq.meson(S, "rho", **options)])
     assert np.array(results[0]) == pytest.approx(np.array(results[1]), rel=1e-6)
 
 

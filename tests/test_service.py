@@ -1,6 +1,7 @@
 """The resident service on two ranks, through the client and through `submit`."""
 
 import json
+import shutil
 import socket
 import stat
 import subprocess
@@ -131,7 +132,7 @@ def test_progress_and_cancelling(client, folder):
     dq.save(dq.GaugeField.unit("4x4x4x4"), folder / "unit")
     solve = client.submit(
         "spectrum",
-        files=[folder / "unit"] * 1000,
+        files=[shutil.copy(folder / "unit", folder / f"unit.{k}") for k in range(100)],
         action="wilson",
         kappa=0.125,
         boundary="periodic",

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +14,10 @@ from distqcd.cli.resident import GaugeFiles, Loaded
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.grid import show
-from distqcd.errors import ConvergenceError, DistqcdError, InputError
+from distqcd.errors import DistqcdError, InputError
 from distqcd.gauge.field import GaugeField
 from distqcd.io.atomic import require_writable
 from distqcd.io.checksums import hexadecimal
-from distqcd.io.documents import plain
 from distqcd.io.results import Document, Results, file_stamp, printable
 
 
@@ -25,90 +27,111 @@ def _kind(links: GaugeField) -> str:
     )
 
 
-def _require_alike(path: Path, kind: str, before: str | None) -> None:
-    if before not in (None, kind):
-        raise InputError(f"{path} is {kind}, but the files before are {before}")
-
-
-def outline_of(
-    run: DryRun, files: Sequence[Path], lattice: str | None, out: Path | None, parameters: Document
-) -> Outline:
-    """The dry run of a campaign."""
-    if out:
-        require_creatable(Results(out, parameters).folder / "part")
-    first = run.links_in(files[0], lattice)
-    for path in files[1:]:
-        _require_alike(path, _kind(run.links_in(path, lattice)), _kind(first))
-    return first
+def _require_alike(path: Path, kind: str, first: Document | None) -> None:
+    if first and first["kind"] != kind:
+        raise InputError(f"{path} is {kind}, but {first['file']} is {first['kind']}")
 
 
 class Campaign:
-    """`done` holds each file's facts and `results`, and `failures` why others are missing."""
+    """`done` holds what is kept of each configuration, and `failures` why others are missing."""
 
-    def __init__(self, reader: GaugeFiles, out: Path | None, parameters: Document) -> None:
-        self._reader, self._comm, self._out = reader, communicator(), out
+    def __init__(
+        self, options: dict[str, Any], placement: dict[str, Any], parameters: Document
+    ) -> None:
+        """It takes the `campaign_options` out of `options`."""
+        self._files, self._out = options.pop("files"), options.pop("out")
+        self._reading = {name: options.pop(name) for name in ("lattice", "verify")}
+        self._reader = GaugeFiles(**self._reading, placement=placement)
+        self._open = partial(Results, self._out, parameters, options.pop("replica"))
+        self._first: Document | None = None
         self.done: list[Document] = []
         self.failures: list[str] = []
-        self._kind = self._comm.on_root(lambda: self._open(out, parameters)) if out else None
 
-    def _open(self, out: Path, parameters: Document) -> str | None:
-        self._results = Results(out, parameters)
-        for path in (out, self._results.folder / "part"):
+    def outline(self, run: DryRun) -> Outline:
+        if self._out:
+            require_creatable(self._open().folder / "part")
+        first, *others = (run.links_in(path, self._reading["lattice"]) for path in self._files)
+        for path, links in zip(self._files[1:], others, strict=True):
+            _require_alike(path, _kind(links), {"file": self._files[0], "kind": _kind(first)})
+        return first
+
+    def _begin(self) -> Document | None:
+        self._results = self._open()
+        for path in (self._out, self._results.folder / "part"):
             require_writable(path)
-        return next((part["kind"] for part in self._results.parts.values()), None)
+        return next(iter(self._results.known), None)
 
-    def _stored(self, question: Callable[[Results], Any]) -> Any:
-        return self._comm.on_root(lambda: question(self._results)) if self._out else None
+    def _stored(self, question: Callable[..., Any], *arguments: object) -> Any:
+        return (
+            communicator().on_root(lambda: question(self._results, *arguments))
+            if self._out
+            else None
+        )
+
+    def _stamp(self, path: Path) -> Document:
+        return {"file": file_stamp(path), **self._reading}
+
+    def _finished(self, results: Results, path: Path) -> Document | None:
+        """Without reading the gauge file."""
+        part = results.stored(path)
+        return part if part and part["stamp"] == self._stamp(path) else None
 
     def _measure(
         self, path: Path, following: Path | None, measure: Callable[[Loaded], Any]
     ) -> Document:
-        stamp = self._comm.on_root(lambda: file_stamp(path))
+        stamp = communicator().on_root(lambda: self._stamp(path))
         loaded = self._reader.read(path, following)
         links = loaded.links
-        _require_alike(path, _kind(links), self._kind)
-        part = {
+        _require_alike(path, _kind(links), self._first)
+        facts = {
             "file": printable(path),
             "stamp": stamp,
             "kind": _kind(links),
             "checksum": hexadecimal(loaded.header.found_checksum),
             "plaquette": links.derived.get(links.version, "plaquette", links.plaquette),
         }
-        if earlier := self._stored(lambda results: results.finished_as(path, part)):
-            console.announce(f"{path} was measured before, as {earlier['file']}")
-            return dict(earlier)
-        part["results"] = plain(measure(loaded))
-        self._stored(lambda results: results.add(path, part))
-        self._kind = _kind(links)
+        earlier = self._stored(Results.with_same_links, path, facts)
+        part = facts | {"results": earlier["results"] if earlier else measure(loaded)}
+        self._stored(Results.add, path, part)
+        self._first = self._first or facts
         return part
 
-    def run(self, files: Sequence[Path], measure: Callable[[Loaded], Any]) -> None:
-        parts = self._stored(lambda results: list(map(results.finished, files))) or [None] * len(
-            files
-        )
-        todo = [k for k, part in enumerate(parts) if not part]
+    def run(self, measure: Callable[[Loaded], Any], keep: Callable[[Document], Document]) -> None:
+        """`keep` takes what the report needs from a part."""
+        on_root, faults = communicator().on_root, defaultdict[str, list[str]](list)
+        self._first = on_root(self._begin) if self._out else None
+        files = on_root(lambda: list({path.absolute(): path for path in self._files}.values()))
+        todo = self._stored(lambda results: [p for p in files if not self._finished(results, p)])
+        todo = files if todo is None else todo
         if skipped := len(files) - len(todo):
             console.announce(f"{skipped} of {len(files)} files are finished already")
+        following = dict(itertools.pairwise(todo))
         with console.progress(
-            len(todo), "configurations", unit="file", hidden=len(todo) < 2
+            len(files), "configurations", unit="file", hidden=len(todo) < 2
         ) as bar:
-            for k, following in zip(todo, [*(files[k] for k in todo[1:]), None], strict=False):
+            for path in files:
                 try:
-                    parts[k] = self._measure(files[k], following, measure)
-                except ConvergenceError as error:
-                    self.failures.append(f"{files[k]}: {error}")
+                    part = self._stored(self._finished, path) or self._measure(
+                        path, following.get(path), measure
+                    )
+                    self.done.append(keep(part))
                 except DistqcdError as error:
-                    self.failures.append(str(error))
+                    faults[str(error)].append(str(path))
+                    if path in following:
+                        console.announce(f"going on without {path}")
                 except KeyboardInterrupt:
-                    self.failures.append(f"interrupted at {files[k]}")
+                    faults["interrupted"].append(str(path))
                     break
                 bar.update()
-        # A configuration that is named twice counts once.
-        self.done = list({(p["checksum"], p["plaquette"]): p for p in parts if p}.values())
-        self.failures = list(dict.fromkeys(self.failures))
+        for cause, (first, *others) in faults.items():
+            more = f" and {len(others)} more" * bool(others)
+            self.failures.append(cause if first in cause else f"{first}{more}: {cause}")
 
     def gather(self, arrays: Callable[[Document], Document], shared: Mapping[str, Any]) -> None:
-        self._stored(lambda results: results.gather(arrays, shared))
+        try:
+            self._stored(Results.gather, arrays, shared)
+        except InputError as error:
+            self.failures.append(str(error))
 
     def raise_failures(self) -> None:
         if self.failures:

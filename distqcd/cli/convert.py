@@ -30,7 +30,9 @@ def _require_free(path: Path, overwrite: bool, require_room: Callable[[Path], No
 @click.command()
 @click.argument("file", type=PATH)
 @click.argument("out", type=PATH)
-@click.option("--format", type=choice(*FORMATS), default="ildg")
+@click.option(
+    "--format", type=choice(*FORMATS), help="[default: the one that OUT ends in, or ildg]"
+)
 @click.option("--bits", type=int, help="32 or 64.  [default: the most that the format holds]")
 @click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
 @reading_options
@@ -38,7 +40,7 @@ def _require_free(path: Path, overwrite: bool, require_room: Callable[[Path], No
 def convert(
     file: Path,
     out: Path,
-    format: str,
+    format: str | None,
     bits: int | None,
     overwrite: bool,
     lattice: str | None,
@@ -48,6 +50,8 @@ def convert(
     dry_run: DryRun | None,
 ) -> None:
     """Write the gauge field in FILE to OUT in another format, and read it back to check it."""
+    ending = out.suffix[1:].lower().replace("oqcd", "openqcd")
+    format = format or (ending if ending in FORMATS else "ildg")
     if dry_run:
         _require_free(out, overwrite, require_creatable)
         outline = dry_run.links_in(file, lattice)

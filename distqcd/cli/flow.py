@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,11 @@ import click
 import numpy as np
 
 from distqcd.bench.memory import flow_bytes
-from distqcd.cli.campaign import Campaign, outline_of
+from distqcd.cli.campaign import Campaign
 from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.options import PATH, campaign_options, choice, common_options
 from distqcd.cli.output import print_json, print_table, with_error
 from distqcd.cli.plots import plot_flow, require_plot_path
-from distqcd.cli.resident import GaugeFiles
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.fields.sums import Floats
@@ -28,11 +27,13 @@ from distqcd.measure.statistics import Estimate
 _ROWS_SHOWN = 20
 
 
-def _bulk_energies(parts: list[Document]) -> Floats:
-    """[configuration, flow time]. With open boundaries, in the middle half of the time slices."""
-    slices = np.array([part["results"]["energy_by_time"] for part in parts])
-    margin = -(-(slices.shape[-1] - 1) // 4) * ("open" in parts[0]["kind"])
-    return np.asarray(slices[..., margin : max(margin + 1, slices.shape[-1] - margin)].mean(-1))
+def _kept(with_slices: bool, part: Document) -> Document:
+    """The scales come from `energy_bulk`: with open boundaries, the middle half of the slices."""
+    slices = np.array(part["results"]["energy_by_time"])
+    margin = (slices.shape[1] + 2) // 4 * ("open" in part["kind"])
+    bulk = slices[:, margin : max(margin + 1, slices.shape[1] - margin)].mean(1)
+    curves = {k: np.array(v) for k, v in part["results"].items() if with_slices or "_by_" not in k}
+    return {"file": part["file"], "checksum": part["checksum"], **curves, "energy_bulk": bulk}
 
 
 def _print(times: Floats, rows: list[Document], curve: Floats, scales: dict[str, Estimate]) -> None:
@@ -67,46 +68,44 @@ def _print(times: Floats, rows: list[Document], curve: Floats, scales: dict[str,
 @campaign_options
 @common_options
 def flow(
-    files: tuple[Path, ...],
     time: float,
     every: float | None,
     reference: float,
-    out: Path | None,
     plot: Path | None,
-    lattice: str | None,
-    verify: bool,
     placement: dict[str, Any],
     as_json: bool,
     dry_run: DryRun | None,
     **options: Any,
 ) -> None:
     """Energy density and topological charge along the gradient flow, and t0 and w0."""
-    method = Integration(**options)
-    times = energy.flow_times(time, method.step, every, adaptive=method.tolerance is not None)
-    parameters = {"command": "flow", **asdict(method), "time": time, "every": times[1:2]}
+    method = {name: options.pop(name) for name in ("action", "step", "tolerance")}
+    Integration(**method)
+    times = energy.flow_times(time, method["step"], every, adaptive=method["tolerance"] is not None)
+    keep = partial(_kept, as_json and not options["out"])
+    campaign = Campaign(
+        options, placement, {"command": "flow", **method, "time": time, "every": times[1:2]}
+    )
     if dry_run:
         require_plot_path(plot, require_creatable)
-        outline = outline_of(dry_run, files, lattice, out, parameters)
+        outline = campaign.outline(dry_run)
         dry_run.report(outline, flow_bytes(outline.colors))
         return
     on_root = communicator().on_root
     on_root(lambda: require_plot_path(plot))
-    campaign = Campaign(GaugeFiles(lattice, verify, placement), out, parameters)
-    campaign.run(files, lambda loaded: energy.flow(loaded.links, time, every=every, **options))
+    campaign.run(lambda loaded: energy.flow(loaded.links, time, every=every, **method), keep)
     campaign.gather(
         lambda part: {k: v for k, v in part["results"].items() if k != "t"}, {"t": times}
     )
-    if parts := campaign.done:
-        rows = [{"file": p["file"], "checksum": p["checksum"], **p["results"]} for p in parts]
-        chain = sorted(parts, key=lambda part: label_of(part["file"]))
-        energies = _bulk_energies(chain)
+    if rows := campaign.done:
+        chain = sorted(rows, key=lambda row: label_of(row["file"]))
+        energies = np.array([row["energy_bulk"] for row in chain])
         scales = on_root(lambda: flow_scales(times, energies, reference))
         if as_json:
             found = {name: each._asdict() for name, each in scales.items()}
-            print_json({**options, "configurations": rows, **found, "failures": campaign.failures})
+            print_json({**method, "configurations": rows, **found, "failures": campaign.failures})
         else:
             _print(times, rows, times**2 * energies.mean(0), scales)
         if plot:
-            charges = [part["results"]["charge"][-1] for part in chain]
+            charges = [row["charge"][-1] for row in chain]
             on_root(lambda: plot_flow(plot, times, energies, charges, reference, scales["t0"]))
     campaign.raise_failures()

@@ -72,7 +72,7 @@ def run_dry(request: Request, defaults: Mapping[str, Any], ranks: int) -> Outcom
 
 
 def cause_of(error: BaseException) -> str:
-    if isinstance(error, DistqcdError | CancelledError):
+    if isinstance(error, DistqcdError | CancelledError | OSError):
         return str(error)
     if isinstance(error, MemoryError):
         return f"out of memory: {error}"

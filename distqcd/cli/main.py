@@ -36,6 +36,6 @@ def main() -> None:
     except click.ClickException as error:
         report_once(error, error.show)
         sys.exit(error.exit_code)
-    except (DistqcdError, CancelledError, MemoryError) as error:
+    except (DistqcdError, CancelledError, MemoryError, OSError) as error:
         report_once(error, partial(click.echo, f"Error: {cause_of(error)}", err=True))
         sys.exit(1)

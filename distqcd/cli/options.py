@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -33,7 +34,7 @@ def reading_options(command: Command) -> Command:
 
 def _expanded(_context: click.Context, _own: click.Parameter, paths: tuple[Path, ...]) -> Any:
     """No shell expands the patterns of a job file."""
-    found = ([] if path.exists() else sorted(glob.glob(str(path))) for path in paths)  # noqa: PTH207
+    found = ([] if os.path.lexists(p) else sorted(glob.glob(str(p))) for p in paths)  # noqa: PTH207
     return tuple(
         Path(each)
         for path, names in zip(paths, found, strict=True)
@@ -42,9 +43,11 @@ def _expanded(_context: click.Context, _own: click.Parameter, paths: tuple[Path,
 
 
 def campaign_options(command: Command) -> Command:
-    """Add `files`, `out` and the `reading_options`."""
+    """Add `files`, `out`, `replica` and the `reading_options`."""
     text = "Keep the results here. A rerun skips finished files."
     command = click.option("--out", type=PATH, metavar="X.h5", help=text)(reading_options(command))
+    text = "These files' chain in --out.  [default: their path without its number]"
+    command = click.option("--replica", metavar="NAME", help=text)(command)
     return click.argument("files", nargs=-1, required=True, type=PATH, callback=_expanded)(command)
 
 

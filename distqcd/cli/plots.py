@@ -80,7 +80,7 @@ def plot_flow(
     curve.axhline(reference, color="k", linestyle=":")
     curve.set(xlabel="flow time / a^2", ylabel="t^2 E", title=f"t0 / a^2: {with_error(t0, 4)}")
     history.plot(charges, ".-", linewidth=0.8)
-    history.set(xlabel="configuration", ylabel=f"charge at t = {times[-1]:g}")
+    history.set(xlabel="place in the chain", ylabel=f"charge at t = {times[-1]:g}")
     history.grid(axis="y")
     save_figure(figure, path)
 

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from distqcd.bench.memory import propagator_bytes
 from distqcd.cli.actions import Parameters, action_options, describe, operator_maker, parameter_sets
-from distqcd.cli.campaign import Campaign, outline_of
+from distqcd.cli.campaign import Campaign
 from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.hadron_options import hadron_options, spectroscopy
 from distqcd.cli.options import PATH, campaign_options, choice, common_options
 from distqcd.cli.output import print_json
 from distqcd.cli.plots import plot_effective_masses, require_plot_path
-from distqcd.cli.resident import GaugeFiles, Loaded
+from distqcd.cli.resident import Loaded
 from distqcd.cli.spectrum_report import Configuration, Spectrum
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
@@ -32,6 +33,7 @@ from distqcd.inversion.solve import solve_each
 from distqcd.inversion.strategy import MAX_ITERATIONS, METHODS, TOLERANCE, Settings, Strategy
 from distqcd.io.atomic import require_writable
 from distqcd.io.checksums import hexadecimal
+from distqcd.io.documents import digest, plain
 from distqcd.io.propagators import save_propagator
 from distqcd.io.results import Document
 from distqcd.measure.effective_mass import effective_mass, falling_mass
@@ -50,9 +52,15 @@ class _Job:
     settings: Settings
     noise: int
     propagators: Path | None
+    digest: str
 
     def _solutions(
-        self, operators: list[DiracOperator], checksum: str, source: QuarkField, at: tuple[int, ...]
+        self,
+        operators: list[DiracOperator],
+        checksum: str,
+        source: QuarkField,
+        hit: int,
+        at: tuple[int, ...],
     ) -> Iterator[Solution]:
         solutions = solve_each(operators, source, **self.settings)
         for k, parameters in enumerate(self.quarks):
@@ -66,7 +74,7 @@ class _Job:
                     "source": asdict(self.hadrons),
                     "position": at,
                 }
-                path = self.propagators / f"{checksum}.{'_'.join(map(str, at))}.q{k}.lime"
+                path = self.propagators / f"{checksum}.{self.digest}.s{hit}.q{k}.lime"
                 save_propagator(solution[0], path, provenance=facts)
             yield solution.pop()  # So that it is freed before the next solve.
 
@@ -94,12 +102,19 @@ def _arrays(part: Document) -> Document:
     return arrays
 
 
-def _entry(part: Document, result: Configuration) -> Configuration:
-    mesons = {name: c for name, c in result["correlators"].items() if "nucleon" not in name}
-    masses = dict(zip(mesons, effective_mass(list(mesons.values())), strict=True))
-    masses |= {n: falling_mass(c) for n, c in result["correlators"].items() if n not in mesons}
+def _kept(part: Document) -> Document:
     facts = {key: part[key] for key in ("file", "checksum", "plaquette")}
-    return {**facts, **result, "effective_masses": masses}
+    entries = [facts | result for result in part["results"]]
+    for entry in entries:
+        entry["correlators"] = {name: np.array(c) for name, c in entry["correlators"].items()}
+    return {"entries": entries}
+
+
+def _with_masses(entry: Configuration) -> Configuration:
+    mesons = {name: c for name, c in entry["correlators"].items() if "nucleon" not in name}
+    masses = dict(zip(mesons, effective_mass(list(mesons.values())), strict=True))
+    masses |= {n: falling_mass(c) for n, c in entry["correlators"].items() if n not in mesons}
+    return entry | {"effective_masses": masses}
 
 
 @click.command()
@@ -126,14 +141,10 @@ def _entry(part: Document, result: Configuration) -> Configuration:
 @campaign_options
 @common_options
 def spectrum(
-    files: tuple[Path, ...],
     action: str,
     noise: int | None,
     propagators: Path | None,
-    out: Path | None,
     plot: Path | None,
-    lattice: str | None,
-    verify: bool,
     placement: dict[str, Any],
     as_json: bool,
     dry_run: DryRun | None,
@@ -164,6 +175,7 @@ def spectrum(
         "noise": noise * (action == "gorkov"),
         **asdict(hadrons),
     }
+    campaign = Campaign(options, placement, parameters | {"propagators": bool(propagators)})
 
     def require_outputs(require_room: Callable[[Path], None]) -> None:
         require_plot_path(plot, require_room)
@@ -172,7 +184,7 @@ def spectrum(
 
     if dry_run:
         require_outputs(require_creatable)
-        outline = outline_of(dry_run, files, lattice, out, parameters)
+        outline = campaign.outline(dry_run)
         operators = [make(outline, **each) for each in quarks]
         hadrons.require_suited(operators[0])
         held = 2 * bool(hadrons.width) + hadrons.unequal * (len(quarks) - 1) * (
@@ -182,11 +194,11 @@ def spectrum(
         return
     comm = communicator()
     comm.on_root(lambda: require_outputs(require_writable))
-    campaign = Campaign(GaugeFiles(lattice, verify, placement), out, parameters)
-    campaign.run(files, _Job(make, quarks, hadrons, settings, noise, propagators).measure)
+    job = _Job(make, quarks, hadrons, settings, noise, propagators, digest(plain(parameters))[:8])
+    campaign.run(job.measure, _kept)
     campaign.gather(_arrays, {})
 
-    entries = [[_entry(part, result) for result in part["results"]] for part in campaign.done]
+    entries = [each["entries"] for each in campaign.done]
     spectra = [
         Spectrum(list(each), local_sink=hadrons.sink != "smeared")
         for each in zip(*entries, strict=True)
@@ -197,7 +209,7 @@ def spectrum(
                 "action": action,
                 "boundary": options["boundary"],
                 "tolerance": settings["tolerance"],
-                "configurations": [each for of_file in entries for each in of_file],
+                "configurations": [_with_masses(each) for of_file in entries for each in of_file],
                 "averages": [each.summary() for each in spectra],
                 "failures": campaign.failures,
             }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from distqcd.errors import InputError, NewerFormatError
 from distqcd.gauge.field import GaugeField
 from distqcd.hmc.sampler import HMC
 from distqcd.io.atomic import writing
-from distqcd.io.documents import changes
+from distqcd.io.documents import changes, digest
 from distqcd.io.formats import read_provenance
 from distqcd.io.reading import read_into
 from distqcd.io.writing import save
@@ -38,17 +37,13 @@ def physics_of(hmc: HMC, start: str) -> Document:
     return dict(json.loads(json.dumps(physics)))
 
 
-def _digest(content: Document) -> str:
-    return sha256(json.dumps(content).encode()).hexdigest()
-
-
 def _content(path: Path) -> Document:
     stored = read_provenance(path)
     if isinstance(version := stored.get("checkpoint_version"), int) and version > FORMAT_VERSION:
         raise NewerFormatError(
             f"{path} has the format version {version}, which needs a newer distqcd"
         )
-    if stored.pop("digest", None) != _digest(stored):
+    if stored.pop("digest", None) != digest(stored):
         raise InputError(f"{path} is corrupt: its state is missing or does not match its digest")
     return stored
 
@@ -82,7 +77,7 @@ class Checkpoints:
 
     def write(self, hmc: HMC, physics: Document) -> None:
         content = {"checkpoint_version": FORMAT_VERSION, "physics": physics, "state": hmc.state}
-        provenance = {**content, "digest": _digest(content)}
+        provenance = {**content, "digest": digest(content)}
         save(hmc.links, self.latest, provenance=provenance, verify=True, previous=self.previous)
 
     def _set_aside(self, path: Path) -> None:

@@ -36,7 +36,7 @@ def require_writable(path: Path) -> None:
 
 
 def draft_of(path: Path) -> Path:
-    return path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}.part"
+    return path.parent / f".{path.name[:50]}.{secrets.token_hex(4)}.part"
 
 
 def sync(path: Path) -> None:

@@ -77,10 +77,10 @@ def load_with_header(
 
     links, header = reading(comm.on_root(lambda: read_header(path, extents)))
     if header.look_alike and _mismatch(links, header):
-        links, header = min(
-            [(links, header), reading(header.look_alike)],
-            key=lambda each: abs(each[0].plaquette() - (header.plaquette or 0)),
-        )
+        other = reading(header.look_alike)
+        # If neither has the stored plaquette, the misread links are the rougher ones.
+        if not _mismatch(*other) or other[0].plaquette() > links.plaquette():
+            links, header = other
     _verify(links, path, header, strict=verify)
     return links, header
 

@@ -5,128 +5,169 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from distqcd.comm.console import announce
 from distqcd.errors import InputError, NewerFormatError
 from distqcd.io.atomic import exclusive, replacing
-from distqcd.io.documents import changes, plain, write_json
+from distqcd.io.documents import changes, digest, plain, write_json
 
 FORMAT_VERSION = 1
 Document = dict[str, Any]
+Label = tuple[str, int]
 _SUFFIXES = ".h5", ".hdf5"
 _LABELS = "configuration", "replica", "file", "checksum"
-_NEEDED = {*_LABELS, "parameters", "kind", "stamp", "plaquette", "results"}
-_GATHERING_SECONDS = 300
+_LOCK_SECONDS = 300
 
 
 def printable(path: str | Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def label_of(name: str) -> tuple[str, int]:
-    """The last number in a file's name is its configuration, and the rest its replica."""
-    found = re.fullmatch(r"(.*?)([0-9]{1,18})([^0-9/]*)", name, re.DOTALL)
+def label_of(name: str) -> Label:
+    """The last number in a name, short of an ending such as .su3, and the rest of the name."""
+    found = re.fullmatch(
+        r"(.*?)([0-9]{1,18})([^0-9/]*(?:\.[a-z]{2,4}[0-9]{1,2})?)", name, re.DOTALL
+    )
     return (f"{found[1]}#{found[3]}", int(found[2])) if found else (name, 0)
 
 
 def file_stamp(path: Path) -> list[int] | None:
-    """It changes with the file's content, but not when its folder is moved."""
+    """It changes with the file's content."""
     with suppress(OSError):
         return [(status := path.stat()).st_size, status.st_mtime_ns]
     return None
 
 
-def _read(path: Path) -> Document:
-    try:
-        part = dict(json.loads(path.read_bytes()))
-        if part["format_version"] > FORMAT_VERSION:
-            raise NewerFormatError(f"{path} has a format version that needs a newer distqcd")
-        return {key: part[key] for key in _NEEDED}
-    except NewerFormatError:
-        raise
-    except (OSError, ValueError, TypeError, KeyError):
-        raise InputError(
-            f"cannot read {path}: delete it to measure that configuration again"
-        ) from None
+def _same_links(part: Document, other: Document) -> bool:
+    return part["checksum"] == other["checksum"] and bool(
+        abs(part["plaquette"] - other["plaquette"]) < 1e-10
+    )
 
 
 class Results:
     """Several jobs may add to one campaign at a time. Nothing here is collective."""
 
-    def __init__(self, out: Path, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, out: Path, parameters: Mapping[str, Any], replica: str | None) -> None:
         if out.suffix.lower() not in _SUFFIXES:
             raise InputError(f"the output {out} must end in {' or '.join(_SUFFIXES)}")
-        self.out, self.folder = out, out.with_suffix(".parts")
+        self.out, self.folder, self._replica = out, out.with_suffix(".parts"), replica
         self._parameters = json.loads(json.dumps(plain(parameters)))
-        self.parts = self._load()
-        if out.exists() and not self.parts:
+        # Each part without its results.
+        self.known = list(self._scan())
+        if out.exists() and not self.known:
             raise InputError(
                 f"{out} exists, but {self.folder} holds no results: choose another --out"
             )
 
-    def _load(self) -> dict[tuple[str, int], Document]:
-        parts = {}
-        for path in self.folder.glob("*.json"):
-            part = _read(path)
-            if differences := list(changes(part["parameters"], self._parameters)):
-                raise InputError(
-                    f"the results in {self.folder} have other parameters:"
-                    f" {'; '.join(differences[:3])}. Choose another --out"
-                )
-            parts[part["replica"], part["configuration"]] = part
-        return parts
-
-    def _label(self, path: Path) -> tuple[str, int]:
-        name = os.path.relpath(path.parent.resolve() / path.name, self.out.parent.resolve())
-        return label_of(printable(name))
-
-    def finished(self, path: Path) -> Document | None:
-        """Without reading the file."""
-        part = self.parts.get(self._label(path))
-        return part if part and part["stamp"] == file_stamp(path) else None
-
-    def finished_as(self, path: Path, facts: Document) -> Document | None:
-        """The result for the same links, under any name."""
-        for part in self.parts.values():
-            if (
-                part["checksum"] == facts["checksum"]
-                and abs(part["plaquette"] - facts["plaquette"]) < 1e-10
-            ):
-                return part
-        if other := self.parts.get(label := self._label(path)):
+    def _read(self, path: Path) -> Document:
+        try:
+            part = dict(json.loads(path.read_bytes()))
+            if part["format_version"] > FORMAT_VERSION:
+                raise NewerFormatError(f"{path} has a format version that needs a newer distqcd")
+            if part.pop("digest") != digest(part):
+                raise ValueError
+        except NewerFormatError:
+            raise
+        except (OSError, ValueError, TypeError, KeyError):
             raise InputError(
-                f"{path} is not the configuration {label[1]} that was measured before, whose"
-                f" checksum was {other['checksum']}: choose another --out"
+                f"{path} is damaged: delete it to measure that configuration again"
+            ) from None
+        if differences := list(changes(part["parameters"], self._parameters)):
+            raise InputError(
+                f"the results in {self.folder} have other parameters:"
+                f" {'; '.join(differences[:3])}. Choose another --out"
             )
-        return None
+        return part
+
+    def _scan(self) -> Iterator[Document]:
+        for path in self.folder.glob("[!.]*.result.json"):
+            yield self._read(path) | {"results": None, "parameters": None, "path": path}
+
+    def _label(self, path: Path) -> Label:
+        name = os.path.relpath(path.parent.resolve() / path.name, self.out.parent.resolve())
+        replica, number = label_of(printable(name))
+        return printable(self._replica or replica), number
+
+    def _part_for(self, path: Path) -> Path:
+        replica, number = self._label(path)
+        return self.folder / f"{number:06d}.{digest(replica)[:12]}.result.json"
+
+    def stored(self, path: Path) -> Document | None:
+        """The part with this file's replica and number."""
+        return self._read(part) if (part := self._part_for(path)).exists() else None
+
+    def with_same_links(self, path: Path, facts: Document) -> Document | None:
+        """A part that spares measuring this file. Its own, if there is one, must be such a part."""
+        if (own := self.stored(path)) and not _same_links(own, facts):
+            raise InputError(
+                f"{path} is not the configuration {own['configuration']} that was measured before:"
+                f" delete {self._part_for(path)}, or choose another --out"
+            )
+        others = (self._read(each["path"]) for each in self.known if _same_links(each, facts))
+        return own or next(others, None)
 
     def add(self, path: Path, part: Document) -> None:
-        replica, number = label = self._label(path)
+        (replica, number), destination = self._label(path), self._part_for(path)
+        for each in self.known:
+            if (
+                each["configuration"] == number
+                and each["replica"] != replica
+                and _same_links(each, part)
+            ):
+                announce(f"{path} is stored already, in the replica {each['replica']}")
+                return
         labels = {"replica": replica, "configuration": number, "parameters": self._parameters}
-        self.parts[label] = part = {"format_version": FORMAT_VERSION, **labels, **part}
-        name = f"{path.name[-100:].lstrip('.')}.{part['checksum'].replace(' ', '')}.json"
-        write_json(self.folder / name, part)
+        part = plain({"format_version": FORMAT_VERSION, **labels, **part})
+        with exclusive(self.folder, _LOCK_SECONDS):
+            next(self._scan(), None)  # Another job may have begun with other parameters.
+            write_json(destination, part | {"digest": digest(part)})
+        self.known.append(part | {"results": None, "path": destination})
+
+    def _require_complete(self, parts: list[Document]) -> None:
+        import h5py
+
+        if len(kinds := sorted({part["kind"] for part in parts})) > 1:
+            raise InputError(f"the results in {self.folder} are for {' and for '.join(kinds)}")
+        rows = 0
+        with suppress(OSError, KeyError), h5py.File(self.out, locking=False) as file:
+            rows = len(file["configuration"])
+        if rows > len(parts):
+            raise InputError(
+                f"{self.out} has {rows} configurations, and {self.folder} only {len(parts)}:"
+                f" measure the others again, or delete {self.out}"
+            )
 
     def gather(self, arrays: Callable[[Document], Document], shared: Mapping[str, Any]) -> None:
         """Stack the `arrays` of all parts, in the order of replica and configuration."""
         import h5py
 
-        with exclusive(self.folder, _GATHERING_SECONDS):
-            parts = [part for _, part in sorted(self._load().items())]
-            if not parts:
+        with exclusive(self.folder, _LOCK_SECONDS):
+            if not (
+                parts := sorted(self._scan(), key=lambda p: (p["replica"], p["configuration"]))
+            ):
                 return
-            if len(kinds := sorted({part["kind"] for part in parts})) > 1:
-                raise InputError(f"the results in {self.folder} are for {' and for '.join(kinds)}")
-            rows = list(map(arrays, parts))
+            self._require_complete(parts)
             with replacing(self.out) as draft, h5py.File(draft, "w", locking=False) as file:
                 file.attrs.update(
                     format_version=FORMAT_VERSION, parameters=json.dumps(self._parameters)
                 )
-                file.update({name: [part[name] for part in parts] for name in _LABELS})
-                file.update({name: np.array([row[name] for row in rows]) for name in rows[0]})
-                file.update(shared)
+                file.update(
+                    {**shared, **{name: [part[name] for part in parts] for name in _LABELS}}
+                )
+                datasets: dict[str, Any] = {}
+                for row, part in enumerate(parts):
+                    for name, values in arrays(self._read(part["path"])).items():
+                        array = np.asarray(values)
+                        if not row:
+                            datasets[name] = file.create_dataset(
+                                name, (len(parts), *array.shape), array.dtype
+                            )
+                        datasets[name][row] = array
+        if (count := len({part["replica"] for part in parts})) > 1:
+            announce(f"{self.out} holds {count} replicas; --replica gives files a common one")

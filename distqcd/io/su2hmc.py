@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from distqcd.comm.grid import Extents, show
 from distqcd.errors import InputError
-from distqcd.gauge.field import GaugeField
+from distqcd.gauge.field import GaugeField, require_special
 from distqcd.io.checksums import NERSC
 from distqcd.io.header import Frame, Header, Hints, Order
 
@@ -60,6 +60,7 @@ def read_header(file: BinaryIO, hints: Hints) -> Header:
 def begin(
     links: GaugeField, name: str, _bits: int, _provenance: Mapping[str, Any]
 ) -> tuple[Header, Frame]:
+    require_special(links, "the format su2hmc", allow_open=True)
     if _named_lattice(name) not in (None, links.lattice.shape):
         raise InputError(f"the name {name} states other extents than {show(links.lattice.shape)}")
     return _header(links.lattice.shape), lambda _: (_RANKS.pack(1), _SEED.pack(1))

@@ -31,6 +31,8 @@ def gamma_matrix(gamma: GammaLike) -> Complexes:
     """From a meson's name or number, "1", a product such as "gtg5", or a 4x4 matrix."""
     if isinstance(gamma, str) and gamma in MESONS:
         gamma = MESONS.index(gamma)
+    if isinstance(gamma, str) and gamma.isdecimal() and gamma != "1":
+        gamma = int(gamma[:9])
     if isinstance(gamma, Integral) and 0 <= (number := int(gamma)) < len(MESONS):
         gamma = "".join(f"g{axis}" for mu, axis in enumerate(AXES) if number >> mu & 1) or "1"
     if isinstance(gamma, str) and re.fullmatch("1|(g[xyzt5])+", gamma):

@@ -16,6 +16,7 @@ import numpy as np
 from distqcd.dirac.boundary import BoundaryLike, boundary_phases
 from distqcd.dirac.gamma import GAMMA
 from distqcd.errors import InputError
+from distqcd.fields.lattice import Lattice
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
@@ -23,7 +24,14 @@ from distqcd.kernels.control import summed
 from distqcd.kernels.integers import Index, Int
 from distqcd.kernels.memory import Array
 from distqcd.kernels.numbers import Real, Tensor, settled
-from distqcd.measure.kinematics import AT_REST, ORIGIN, Complexes, GammaLike, gamma_matrix
+from distqcd.measure.kinematics import (
+    AT_REST,
+    ORIGIN,
+    Complexes,
+    GammaLike,
+    gamma_matrix,
+    plane_waves,
+)
 from distqcd.measure.mesons import spin_matrix
 from distqcd.measure.projection import projected, require_propagator
 
@@ -96,6 +104,12 @@ def boundary_factors(extent: int, start: int, boundary: BoundaryLike) -> Complex
     return np.where(np.arange(extent) < start, boundary_phases(boundary)[3] ** 3, 1)
 
 
+def with_twists(lattice: Lattice, momenta: Any, boundary: BoundaryLike) -> Any:
+    """Phases in space shift the momenta that three quarks can have."""
+    plane_waves(lattice, momenta, ORIGIN)
+    return np.add(momenta, np.angle(np.power(boundary_phases(boundary)[:3], 3)) / (2 * np.pi))
+
+
 def _density(site: Site, out: SiteArray, derivative: Derivative) -> None:
     total: Any = 0
     for sink in range(3):
@@ -117,10 +131,10 @@ def nucleon(
 ) -> Complexes:
     """The proton's correlator over t from `origin`, or [momentum, t] for a list. Collective.
 
-    `boundary` is that of the quarks, and matters if the source is not at t = 0.
+    `boundary` is that of the quarks, whose phases in space add to the momentum.
     """
     each, several = derivatives(up, down, projector, "d"), np.ndim(momentum) > 1
-    momenta = momentum if several else [momentum]
+    momenta = with_twists(up.lattice, momentum if several else [momentum], boundary)
     sums = projected(up.lattice, _density, 3, lambda p: (each[p],), momenta, origin).sum(0)
     sums *= np.roll(boundary_factors(up.lattice.shape[3], origin[3], boundary), -origin[3])
     correlators: Complexes = sums if several else sums[0]

@@ -28,7 +28,13 @@ from distqcd.measure.kinematics import (
     time_slice,
 )
 from distqcd.measure.mesons import Channel, meson_correlators, spin_matrix
-from distqcd.measure.nucleon import POSITIVE_PARITY, Derivative, boundary_factors, derivatives
+from distqcd.measure.nucleon import (
+    POSITIVE_PARITY,
+    Derivative,
+    boundary_factors,
+    derivatives,
+    with_twists,
+)
 from distqcd.measure.projection import require_propagator
 
 _CHIRALITY_SIGNS = np.outer(GAMMA5.diagonal(), GAMMA5.diagonal()).real.astype(int)
@@ -113,6 +119,7 @@ def nucleon_sequential_source(
     """For a proton on the slice t of the lattice, and a current on its "u" or "d" quarks."""
     each, lattice = derivatives(up, down, projector, flavor), up.lattice
     times = time_slice(lattice, t) * boundary_factors(lattice.shape[3], origin[3], boundary).conj()
+    (momentum,) = with_twists(lattice, [momentum], boundary)
     return _source(up, times, momentum, origin, _nucleon, lambda p: (each[p],))
 
 

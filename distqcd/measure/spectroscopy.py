@@ -25,8 +25,8 @@ from distqcd.measure.quark_smearing import QuarkSmearing, smearing_steps
 from distqcd.measure.sources import noise_source, point_source, wall_source
 
 SOURCES, SINKS = ("point", "wall", "noise"), ("point", "smeared", "both")
-# Given a source and its position, the solution for each quark.
-Solve = Callable[[QuarkField, tuple[int, ...]], Iterator[Solution]]
+# Given a source, its number and its position, the solution for each quark.
+Solve = Callable[[QuarkField, int, tuple[int, ...]], Iterator[Solution]]
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,8 @@ class Spectroscopy:
             found["nucleon"] = nucleon(
                 quark, momentum=momenta, origin=at, boundary=operator.boundary
             )
+        # The mean of a channel with two different gammas may be imaginary.
+        found |= {f"{name}.imag": each.imag for name, each in found.items() if "-" in name}
         for name, by_momentum in found.items():
             yield from zip((name + tag for tag in tags), by_momentum.real, strict=True)
 
@@ -137,9 +139,9 @@ class Spectroscopy:
             }
             for _ in operators
         ]
-        for source, at in self._sources(first, key, smear):
+        for hit, (source, at) in enumerate(self._sources(first, key, smear)):
             earlier: dict[str, list[QuarkField]] = {tag: [] for tag in sinks}
-            solutions = solve(source, at)
+            solutions = solve(source, hit, at)
             for operator, result in zip(operators, results, strict=True):
                 solution = next(solutions)
                 for tag, sink in sinks.items():
