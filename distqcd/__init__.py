@@ -27,8 +27,9 @@ from distqcd.hmc.chain import Chain
 from distqcd.hmc.quarks import Quarks
 from distqcd.hmc.sampler import HMC
 from distqcd.inversion.batches import Solution
+from distqcd.inversion.low_modes import Deflation, eigenmodes
 from distqcd.inversion.shifted import solve_shifted
-from distqcd.inversion.solve import solve, solve_each
+from distqcd.inversion.solve import set_up, solve, solve_each
 from distqcd.io.propagators import load_propagator, save_propagator
 from distqcd.io.reading import load
 from distqcd.io.writing import save
@@ -50,6 +51,7 @@ from distqcd.measure.sources import (
 )
 from distqcd.measure.traces import stochastic_traces
 from distqcd.measure.two_color import two_color_observables
+from distqcd.multigrid.settings import Multigrid
 from distqcd.service.client import Client
 
 __version__ = "0.1.0"
@@ -68,6 +70,7 @@ __all__ = [
     "Client",
     "Clover",
     "ConvergenceError",
+    "Deflation",
     "DistqcdError",
     "EvenOdd",
     "Flow",
@@ -76,6 +79,7 @@ __all__ = [
     "Gorkov",
     "InputError",
     "Lattice",
+    "Multigrid",
     "Normal",
     "QuarkField",
     "QuarkSmearing",
@@ -90,6 +94,7 @@ __all__ = [
     "condensates",
     "coulomb_gauge",
     "effective_mass",
+    "eigenmodes",
     "flow",
     "flow_scales",
     "gauge_observables",
@@ -114,6 +119,7 @@ __all__ = [
     "save",
     "save_propagator",
     "sequential_source",
+    "set_up",
     "side_by_side",
     "solve",
     "solve_each",

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from distqcd.bench.analysis import GAUGE_TASKS, QUARK_TASKS, read_file, timed
 from distqcd.bench.dynamics import gauge_force, quark_force, trajectory
+from distqcd.bench.light_quarks import accelerated
 from distqcd.bench.measurements import (
     Bench,
     Result,
@@ -78,7 +79,26 @@ _OTHER_SOLVES: dict[str, dict[str, Any]] = {
     "hisq": {"make": partial(HISQ, mass=0.01)},
     "gorkov": {"make": partial(_GORKOV, kappa=0.14, chemical_potential=0.2), "colors": 2},
 }
-
+_LIGHT = partial(_CLOVER, kappa=0.1348)
+_LIGHT_SOLVES: dict[str, tuple[str, dict[str, Any]]] = {
+    **{
+        f"multigrid-clover-24x48-{kappa}": (
+            _MEDIUM,
+            {"make": partial(_CLOVER, kappa=kappa), "compare": True},
+        )
+        for kappa in (0.1333, 0.1342, 0.1348)
+    },
+    "multigrid-clover-24x48-light": (_MEDIUM, {"make": _LIGHT, "seeds": (1, 2, 3)}),
+    "multigrid-twisted-clover-24x48": (
+        _MEDIUM,
+        {"make": partial(TwistedMass, kappa=0.1352, mu=0.002, csw=1.769)},
+    ),
+    "deflation-hisq-24x48": (
+        _MEDIUM,
+        {"make": partial(HISQ, mass=0.005), "method": "deflation", "compare": True},
+    ),
+    "multigrid-clover-32x64": ("32x32x32x64", {"make": _LIGHT}),
+}
 
 _HISQ_SEA = ((2, 0.02, 0.0, (0.1,)), (1, 0.1, 0.0, ()), (1, 0.635, -0.2308, ()))
 SHORT_TRAJECTORY: dict[str, Any] = {
@@ -130,6 +150,8 @@ def _cases() -> Iterator[tuple[str, Case]]:
         yield f"solve-{name}", Case(lattice, partial(propagator, seeds=(1, 2, 3), **options))
     for name, options in _OTHER_SOLVES.items():
         yield f"solve-{name}-24x48", Case(_MEDIUM, partial(propagator, seeds=(1,), **options))
+    for name, (lattice, options) in _LIGHT_SOLVES.items():
+        yield name, Case(lattice, partial(accelerated, **{"method": "multigrid", **options}))
     yield "halo-staged-32", _halo("staged", 1)
     yield "halo-mpi-32", _halo("mpi", 1)
     yield "halo-mpi-32-12", _halo("mpi", 12)

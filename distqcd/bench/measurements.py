@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean, median
 from typing import Any
 
@@ -42,6 +43,8 @@ class Bench:
     placement: dict[str, Any]
     bytes_per_second: float
     hop_columns: int | None = None
+    # What has run once already, so that its kernels are compiled.
+    warm: set[object] = field(default_factory=set)
     _ensemble: dict[tuple[str, int, int], Any] = field(default_factory=dict)
 
     def generated_field(
@@ -154,11 +157,12 @@ def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Re
     operator, placement = make(links), links.lattice.placement
     source = point_source(operator)
     source = source if columns is None else 1 * source[:columns]
-    solve(operator, source, tolerance=1e-3)  # Builds the operator's fields and the kernels.
+    krylov = partial(solve, operator, source, method="krylov")
+    krylov(tolerance=1e-3)  # Builds the operator's fields and the kernels.
     figures: Result = {}
 
     def run() -> None:
-        solution = solve(operator, source)
+        solution = krylov()
         figures.update(iterations=solution.iterations.mean(), residual=solution.residuals.max())
 
     placement.device.held_bytes(trim=True)
@@ -167,7 +171,7 @@ def _one_solve(links: GaugeField, make: MakeOperator, columns: int | None) -> Re
     figures["seconds"] = median(elapsed(placement, run) for _ in range(5 if once < 0.1 else 1))
     figures["fp32_iterations"] = figures["iterations"]
     if operator.suits_bicgstab:  # The others start in fp32 anyway.
-        figures["fp32_iterations"] = solve(operator, source, precision="fp32").iterations.mean()
+        figures["fp32_iterations"] = krylov(precision="fp32").iterations.mean()
     return figures
 
 
@@ -181,7 +185,7 @@ def propagator(
     colors: int = 3,
     **placement: Any,
 ) -> Result:
-    """`solve` with its defaults, from a point, on a quenched field for each seed."""
+    """`solve` by Krylov methods, from a point, on a quenched field for each seed."""
     runs = [
         _one_solve(bench.quenched_field(lattice, colors, seed, **placement), make, columns)
         for seed in seeds

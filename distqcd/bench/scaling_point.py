@@ -54,12 +54,12 @@ def time_solve(work: Work, links: GaugeField) -> Result:
     source, figures = 1 * point_source(operator)[: work.columns], Result()
 
     def run() -> None:
-        solution = solve(operator, source)
+        solution = solve(operator, source, method="krylov")
         figures.update(iterations=solution.iterations.mean(), residual=solution.residuals.max())
         figures["half"] = "half" in solution.methods[0]
 
     with without_progress():
-        figures["solution_norm"] = solve(operator, source).norm().sum()
+        figures["solution_norm"] = solve(operator, source, method="krylov").norm().sum()
         samples = [elapsed(links.lattice.placement, run) for _ in range(_SOLVES)]
     return {"solve_seconds": median(samples), "solve_spread": spread(samples), **figures}
 

@@ -35,9 +35,13 @@ class Outline(GaugeField):
 
     has_links = False
 
-    def __init__(self, shape: tuple[int, ...], grid: tuple[int, ...], colors: int) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], grid: tuple[int, ...], colors: int, reproducible: bool
+    ) -> None:
         alone = SimpleNamespace(require_same=lambda **_: None)
-        outline = SimpleNamespace(shape=shape, grid=grid, volume=math.prod(shape), comm=alone)
+        outline = SimpleNamespace(
+            shape=shape, grid=grid, volume=math.prod(shape), comm=alone, reproducible=reproducible
+        )
         self.lattice, self.colors = cast(Lattice, outline), colors
         self.version, self.derived = 0, Derived()
 
@@ -66,7 +70,7 @@ class DryRun:
         grid = choose_grid(shape, self.ranks, self._placement["grid"])
         partitioned_axes(grid, self._placement["self_exchange"])
         require_addressable(shape, math.prod(shape) // self.ranks)
-        return Outline(shape, grid, colors)
+        return Outline(shape, grid, colors, self._placement["reproducible"])
 
     def links_in(self, path: Path, lattice: str | None) -> Outline:
         header = read_header(path, None if lattice is None else parse_extents(lattice, "lattice"))

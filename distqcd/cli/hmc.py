@@ -16,6 +16,7 @@ from distqcd.cli.job_file import Listed, Table
 from distqcd.cli.options import PATH, choice, common_options, verify_option
 from distqcd.cli.output import print_json, print_table
 from distqcd.cli.plots import plot_history
+from distqcd.cli.solver_options import method_of, multigrid_options
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.grid import show
@@ -51,6 +52,8 @@ def _gauge_table() -> None: ...
 @click.option("--hasenbusch", type=Listed(click.FLOAT), default="")
 @click.option("--level", type=Listed(_COUNT), default="0")
 @click.option("--pseudofermions", type=_COUNT)
+@click.option("--solver", type=choice("krylov", "multigrid"), default="krylov")
+@multigrid_options
 def _quarks_table() -> None: ...
 
 
@@ -68,7 +71,11 @@ def _quarks(table: dict[str, Any], links: GaugeField, u0: float | None) -> Quark
     if others:
         raise InputError("a table of quarks takes one value per parameter: add a table for another")
     splitting = {key: table[key] for key in ("flavors", "hasenbusch", "level", "pseudofermions")}
-    return Quarks(operator_maker(table["action"], table)(links, **parameters), **splitting)
+    return Quarks(
+        operator_maker(table["action"], table)(links, **parameters),
+        solver=method_of(table),
+        **splitting,
+    )
 
 
 def _first_links(

@@ -20,6 +20,7 @@ from distqcd.cli.options import PATH, campaign_options, choice, common_options
 from distqcd.cli.output import print_json
 from distqcd.cli.plots import plot_effective_masses, require_plot_path
 from distqcd.cli.resident import Loaded
+from distqcd.cli.solver_options import method_of, multigrid_options
 from distqcd.cli.spectrum_report import Configuration, Spectrum
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
@@ -29,6 +30,7 @@ from distqcd.errors import ConvergenceError, InputError
 from distqcd.fields.precision import PRECISION_NAMES
 from distqcd.fields.quark_field import QuarkField
 from distqcd.inversion.batches import Solution
+from distqcd.inversion.setups import set_up_bytes
 from distqcd.inversion.solve import solve_each
 from distqcd.inversion.strategy import MAX_ITERATIONS, METHODS, TOLERANCE, Settings, Strategy
 from distqcd.io.atomic import require_writable
@@ -62,7 +64,8 @@ class _Job:
         hit: int,
         at: tuple[int, ...],
     ) -> Iterator[Solution]:
-        solutions = solve_each(operators, source, **self.settings)
+        planned = (self.hadrons.sources - 1 - hit) * len(operators) * len(source)
+        solutions = solve_each(operators, source, **self.settings | {"planned": planned})
         for k, parameters in enumerate(self.quarks):
             try:
                 solution = [next(solutions)]
@@ -121,6 +124,8 @@ def _with_masses(entry: Configuration) -> Configuration:
 @action_options
 @click.option("--tolerance", type=float, default=TOLERANCE, help="For the true relative residual.")
 @click.option("--solver", type=choice(*METHODS), default="auto")
+@multigrid_options
+@click.option("--modes", type=click.IntRange(1), help="For deflation.  [default: by volume]")
 @click.option(
     "--precision",
     type=choice("auto", *PRECISION_NAMES),
@@ -159,7 +164,7 @@ def spectrum(
         raise InputError(f"--noise is no parameter of the action {action}")
     settings = Settings(
         tolerance=options["tolerance"],
-        method=options["solver"],
+        method=method_of(options),
         precision=options["precision"],
         max_iterations=options["max_iterations"],
     )
@@ -190,7 +195,8 @@ def spectrum(
         held = 2 * bool(hadrons.width) + hadrons.unequal * (len(quarks) - 1) * (
             1 + (hadrons.sink == "both")
         )
-        dry_run.report(outline, *propagator_bytes(operators, held=held))
+        setup = set_up_bytes(operators[0], settings["method"])
+        dry_run.report(outline, *(each + setup for each in propagator_bytes(operators, held=held)))
         return
     comm = communicator()
     comm.on_root(lambda: require_outputs(require_writable))

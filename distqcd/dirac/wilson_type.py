@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from functools import partial
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 import numpy.typing as npt
@@ -65,6 +66,7 @@ class WilsonType(DiracOperator):
 
     # The flavours or Gorkov blocks of a field, ahead of spin and colour.
     blocks: tuple[int, ...] = ()
+    _only: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -97,11 +99,23 @@ class WilsonType(DiracOperator):
         """What multiplies the hop from x + sign * mu in H: one number, or one per block."""
         return (math.exp(sign * self.chemical_potential) if mu == 3 else self._anisotropy.hop,)
 
+    def hopping_along(self, direction: tuple[int, int] | None) -> Self:
+        """A copy whose H keeps only the hop from x + sign * mu, for the direction (mu, sign)."""
+        part = copy.copy(self)
+        part._only = direction
+        return part
+
     def hop(self, parity: int, precision: Precision, factor: float) -> WilsonHop:
         orientation = -1 if self.daggered else 1
         weights = tuple(
             tuple(
-                crossing_weights(self.lattice, self.boundary, mu, sign, factor * each)
+                crossing_weights(
+                    self.lattice,
+                    self.boundary,
+                    mu,
+                    sign,
+                    factor * each * (self._only in (None, (mu, sign))),
+                )
                 for each in self.direction_factors(mu, sign * orientation)
             )
             for mu, sign in DIRECTIONS

@@ -69,7 +69,8 @@ def _copy(site: Site, out: SiteArray, source: SiteArray) -> None:
 def converted(lattice: Lattice, source: SiteArray, precision: Precision) -> SiteArray:
     """A copy in another precision."""
     out = lattice.like(source, precision)
-    bind_each(lattice, _copy, source, out, source)()
+    wider = min(source, out, key=lambda each: each.record.precision.epsilon)
+    bind_each(lattice, _copy, wider, out, source)()
     return out
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -122,6 +123,13 @@ class Lattice:
             tuple(map(np.int32, self.layout.lane_bits)),
             tuple(Divisor.of(int(n)) for n in (steps[1], extents[1], steps[3])),
         )
+
+    def flat(self, records: int) -> Lattice:
+        """The same ranks with a plain list of `records` each, for BLAS and sums."""
+        flat = copy.copy(self)
+        flat.layout = Layout((2 * records, 1, 1, 1), (False,) * 4, 1)
+        flat._geometries = [flat._geometry(parity) for parity in PARITIES]
+        return flat
 
     def rank_towards(self, offset: Sequence[int]) -> int:
         return rank_at([p + d for p, d in zip(self.position, offset, strict=True)], self.grid)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -54,6 +54,8 @@ class LinkField:
         self.derived = Derived()
         # Those that depend on a parameter, which a scan would pile up.
         self.variants, self.workspaces = Derived(limit=2), Derived(limit=2)
+        # Multigrid's and deflation's, each with the version that it is for.
+        self.setups: dict[Hashable, Any] = {}
         self._shells: dict[tuple[int, int], Shell] = {}
         self._stale_shells: set[tuple[int, int]] = set()
 

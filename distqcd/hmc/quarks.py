@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.staggered import Staggered
 from distqcd.dirac.twisted import TwistedDoublet, TwistedMass
 from distqcd.errors import InputError
+from distqcd.inversion.setups import require_suited
+from distqcd.inversion.strategy import MethodLike, method_named
+from distqcd.multigrid.settings import Multigrid
 from distqcd.parameters import real_number, whole_number
 
 _MOST_FLAVORS, MOST_LEVELS = 64, 8
@@ -35,6 +39,7 @@ class Quarks:
     Wilson-type quarks, masses for staggered ones, and diquark sources for two colours. `level` is
     the integrator's level for all factors or for each, lightest first. Each factor is shared
     equally by `pseudofermions` fields; by default whole powers are exact and the rest is rational.
+    A multigrid `solver` serves the lightest factor, if that is a whole power.
     """
 
     def __init__(
@@ -45,10 +50,19 @@ class Quarks:
         hasenbusch: Sequence[float] = (),
         level: int | Sequence[int] = 0,
         pseudofermions: int | None = None,
+        solver: MethodLike = "krylov",
     ) -> None:
         if not isinstance(operator, DiracOperator):
             raise InputError(f"Quarks takes a quark operator, not {type(operator).__name__}")
         self.operator, kind = operator, type(operator).__name__
+        self.solver = method_named(solver)
+        if isinstance(self.solver, Multigrid):
+            require_suited(operator, self.solver)
+            self.solver = replace(self.solver, follow=True)
+        elif solver != "krylov":
+            raise InputError(
+                f"the solver of dynamical quarks is krylov or multigrid, not {solver!r}"
+            )
         if isinstance(operator, Staggered) and flavors is None:
             raise InputError("staggered quarks need their number of flavors: 4 takes no root")
         if isinstance(operator, Staggered) and not operator.mass:

@@ -111,7 +111,7 @@ class HMC:
 
         self.max_iterations, self._tolerances = max_iterations, tolerances
         self._approaching = True  # Until the first Metropolis test.
-        self.systems = [System(each.operator, max_iterations) for each in quarks]
+        self.systems = [System(each.operator, max_iterations, each.solver) for each in quarks]
         self.terms: list[Term] = []
         for number, (each, system) in enumerate(zip(quarks, self.systems, strict=True), 1):
             self.terms += quark_terms(f"quarks{number}", each, system, tolerances)
@@ -253,6 +253,7 @@ class HMC:
         number, steps, started = self.trajectories + 1, self.steps, time.perf_counter()
         links, start, costs, accepted = self.links, self.links.copy(), Costs(self.links), False
         thermalizing = number <= self.thermalize
+        links.setups.clear()  # A resumed chain would not have them.
         try:
             with without_progress():
                 spectra = self._update_ranges(thermalizing=thermalizing)

@@ -19,7 +19,7 @@ from distqcd.gauge.pullback import Gradient
 from distqcd.inversion.batches import Solution
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.solve import solve
-from distqcd.inversion.strategy import Settings
+from distqcd.inversion.strategy import MethodLike, Settings
 from distqcd.solvers.lanczos import spectral_bounds
 
 Range = tuple[float, float]
@@ -32,7 +32,9 @@ class System:
     It keeps count of its `solves`, their `iterations` and their `seconds`.
     """
 
-    def __init__(self, operator: DiracOperator, max_iterations: int) -> None:
+    def __init__(
+        self, operator: DiracOperator, max_iterations: int, solver: MethodLike = "krylov"
+    ) -> None:
         if isinstance(operator, Gorkov):
             self.normal = operator.upper_block
         elif isinstance(operator, Staggered):
@@ -41,7 +43,7 @@ class System:
             self.normal = Normal(EvenOdd(operator, ODD))
         self.operator, self._root = self.normal.quarks, self.normal.operator
         self.floor = 4 * operator.mass**2 if isinstance(operator, Staggered) else self.normal.shift
-        self._max_iterations, self._key = max_iterations, object()
+        self._max_iterations, self._solver, self._key = max_iterations, solver, object()
         self.solves, self.iterations, self.seconds = 0, 0, 0.0
         # Where the rational approximations hold.
         self.range: Range | None = None
@@ -63,9 +65,13 @@ class System:
         )
 
     def _has_root_inverse(self, shifts: Sequence[float]) -> bool:
-        """Two solves with M cost less than one with M^+ M wherever BiCGstab works."""
+        """Two solves with M cost less than one with M^+ M wherever BiCGstab or multigrid works."""
         even_odd = isinstance(self._root, EvenOdd)
-        return even_odd and self.operator.suits_bicgstab and tuple(shifts) == (0,)
+        return (
+            even_odd
+            and (self.operator.suits_bicgstab or self._solver != "krylov")
+            and tuple(shifts) == (0,)
+        )
 
     def _settings(self, tolerance: float) -> Settings:
         return Settings(tolerance=tolerance, max_iterations=self._max_iterations)
@@ -79,7 +85,7 @@ class System:
         self, operator: DiracOperator, source: QuarkField, tolerance: float
     ) -> QuarkField:
         """R^-1 source, continued to the even sites."""
-        solution = solve(operator, source, **self._settings(tolerance))
+        solution = solve(operator, source, **self._settings(tolerance) | {"method": self._solver})
         self._count([solution])
         return solution if operator.normalisation == 1 else solution * operator.normalisation
 

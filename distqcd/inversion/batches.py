@@ -42,7 +42,7 @@ class Solution(QuarkField):
     def note(self, batch: slice, refinement: Refinement, of_it: slice = slice(None)) -> None:
         self.iterations[batch] = refinement.iterations[of_it]
         self.residuals[batch] = refinement.residuals[of_it]
-        self.methods[batch] = [str(refinement.strategy.ladder[r]) for r in refinement.rungs[of_it]]
+        self.methods[batch] = [str(refinement.ladder[r]) for r in refinement.rungs[of_it]]
 
 
 def safe_scales(source: QuarkField) -> Floats | None:

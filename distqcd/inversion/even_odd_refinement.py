@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -10,6 +12,7 @@ from distqcd.dirac.even_odd import EvenOdd
 from distqcd.dirac.normal import StaggeredBlock
 from distqcd.dirac.operator import DiracOperator, Local
 from distqcd.dirac.staggered import Staggered
+from distqcd.dirac.wilson_type import WilsonType
 from distqcd.fields.blas import bind_norm2, combine, scale_slices
 from distqcd.fields.layout import PARITIES
 from distqcd.fields.linear import LinearOperator, Product, Residual, Scratch, Store
@@ -17,9 +20,13 @@ from distqcd.fields.precision import Precision
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, total_by_time
+from distqcd.inversion.low_modes import LowModes
 from distqcd.inversion.refinement import Refinement, Report
+from distqcd.inversion.setups import SetUp
 from distqcd.inversion.strategy import Rung, Strategy
-from distqcd.solvers.krylov import Bools, Goal, Krylov, Outcome
+from distqcd.kernels.cpu import one_blas_thread
+from distqcd.multigrid.hierarchy import Hierarchy
+from distqcd.solvers.krylov import Bools, Goal, Krylov, Outcome, Solver
 
 # A heavy quark's solution falls below any global tolerance far from the source. So each time
 # slice's residual must also be below this many tolerances times the solution on that slice.
@@ -62,7 +69,7 @@ class _Workspace:
         self.measure = (
             residuals[0] + residuals[1] + bind_norm2(lattice, spare, self.residual, *solution)
         )
-        self._solvers: dict[Rung, Krylov] = {}
+        self.solvers: dict[Hashable, Solver] = {}
 
     @classmethod
     def apart(cls, operator: DiracOperator, kept: int, like: SiteArray) -> _Workspace:
@@ -70,11 +77,11 @@ class _Workspace:
         source, solution = (tuple(operator.lattice.like(like) for _ in PARITIES) for _ in range(2))
         return cls(operator, kept, source, solution)
 
-    def solver(self, rung: Rung, system: LinearOperator) -> Krylov:
-        if rung not in self._solvers:
-            self._solvers = {}
-            self._solvers[rung] = Krylov(rung.iteration, system, self.residual, rung.precision)
-        return self._solvers[rung]
+    def solver(self, key: Hashable, build: Callable[[], Solver]) -> Solver:
+        if key not in self.solvers:
+            self.solvers.clear()
+            self.solvers[key] = build()
+        return self.solvers[key]
 
 
 class EvenOddRefinement(Refinement):
@@ -95,6 +102,7 @@ class EvenOddRefinement(Refinement):
     ) -> None:
         super().__init__(np.atleast_1d(source.norm()), strategy)
         self._operator, self._lattice = operator, operator.lattice
+        self._setup: SetUp | None = None
         self._solution, self._kept, self._guessed = solution.halves, parity, guessed
         if source.halves[0].data.nbytes <= _KEPT_BYTES:
             build = partial(_Workspace.apart, operator, parity, source.halves[0])
@@ -108,9 +116,29 @@ class EvenOddRefinement(Refinement):
             if out is not array:
                 self._lattice.device.copy(out.data, array.data)
 
-    def run(self, report: Report) -> None:
-        super().run(report)
+    def run(self, report: Report, trial: float = np.inf) -> bool:
+        with one_blas_thread() if self._setup else nullcontext():
+            finished = super().run(report, trial)
         self._copy(self._solution, self._work.solution)
+        return finished
+
+    def release_solver(self) -> None:
+        self._work.solvers.clear()
+
+    def accelerate(self, setup: SetUp) -> None:
+        """Put every column on a new lowest rung."""
+        self._setup, self.rungs = setup, 0 * self.rungs
+        self.ladder.insert(
+            0, Rung("multigrid" if isinstance(setup, Hierarchy) else "deflation", Precision.SINGLE)
+        )
+
+    def _solver(self, rung: Rung, system: LinearOperator) -> Solver:
+        setup, residual = self._setup if rung is self.ladder[0] else None, self._work.residual
+        if isinstance(setup, LowModes):
+            return setup.solver(self._operator, system, residual)
+        if setup and isinstance(self._operator, WilsonType):
+            return setup.solver(self._operator, residual)
+        return Krylov(rung.iteration, system, residual, rung.precision)
 
     def _measure(self) -> tuple[Bools, Floats, Floats]:
         """Set `residuals`. Returns, by [column, t]: what is wanting, its residual and its bound."""
@@ -147,12 +175,14 @@ class EvenOddRefinement(Refinement):
         weights, residual = self._norms / operator.normalisation, work.residual
 
         def solve(system: LinearOperator) -> Outcome:
-            return work.solver(rung, system).solve(goal, report)
+            return work.solver((rung, self._setup), partial(self._solver, rung, system)).solve(
+                goal, report
+            )
 
         if isinstance(operator, Staggered):
             outcome = solve(StaggeredBlock(operator, parity, work.scratch))
             correction, weights = outcome.solution, weights * 2 * operator.mass
-        elif rung.method == "cg":
+        elif rung.method in ("cg", "deflation"):
             # Mh Mh^+ y = r with x = Mh^+ y, whose residual is that of the original system.
             schur = EvenOdd(operator, parity).with_scratch(work.scratch)
             outcome, correction = solve(Product(schur, schur.dagger)), residual

@@ -27,7 +27,7 @@ class Refinement(ABC):
         self.strategy, columns = strategy, len(source_norms)
         self.scales = np.where(source_norms > 0, source_norms, 1)
         self.iterations, self.residuals = np.zeros(columns), np.ones(columns)
-        self.rungs = np.zeros(columns, int)
+        self.ladder, self.rungs = list(strategy.ladder), np.zeros(columns, int)
 
     @abstractmethod
     def assess(self, corrected: Bools) -> tuple[Bools, Floats]:
@@ -37,26 +37,28 @@ class Refinement(ABC):
     def correct(self, rung: Rung, goal: Goal, report: Report) -> Outcome:
         """Solve for the residual that `assess` left, and add the columns that `helped`."""
 
-    def run(self, report: Report) -> None:
-        """`report` gets estimates of the residuals as they change."""
+    def run(self, report: Report, trial: float = np.inf) -> bool:
+        """`report` gets the residuals. False if a column needs over `trial` iterations."""
         strategy = self.strategy
         pending: Bools = np.ones(len(self.rungs), bool)
         stalled, previous = ~pending, np.full(len(pending), np.inf)
         for _ in range(_MOST_ROUNDS):
             pending, needed = self.assess(pending)
             if not pending.any():
-                return
+                return True
+            if (self.iterations[pending] >= trial).any():
+                return False
             no_better = ~(self.residuals <= np.maximum(MARGIN * previous, strategy.tolerance))
             self.rungs += pending & (stalled | no_better)
             budget = strategy.max_iterations - self.iterations
-            if (failed := pending & ((self.rungs >= len(strategy.ladder)) | (budget <= 0))).any():
+            if (failed := pending & ((self.rungs >= len(self.ladder)) | (budget <= 0))).any():
                 raise self._failure(failed)
 
             # One rung per round, since it consumes the residual. The others wait unchanged.
             lowest = self.rungs[pending].min()
             pending = pending & (self.rungs == lowest)
             previous = np.where(pending, self.residuals, np.inf)
-            rung = strategy.ladder[lowest]
+            rung, budget = self.ladder[lowest], np.minimum(budget, trial - self.iterations)
             goal = rung.goal(pending, np.minimum(MARGIN * needed, _LEAST_GAIN), budget)
             stalled = self._attempt(rung, goal, report)
         raise self._failure(pending)
@@ -68,7 +70,7 @@ class Refinement(ABC):
 
     def _failure(self, failed: Bools) -> ConvergenceError:
         strategy, column = self.strategy, int(np.flatnonzero(failed)[0])
-        tried = ", ".join(map(str, strategy.ladder[: self.rungs[column] + 1]))
+        tried = ", ".join(map(str, self.ladder[: self.rungs[column] + 1]))
         cause = "it stopped making progress"
         if self.iterations[column] >= strategy.max_iterations:
             cause = "it reached the iteration limit"

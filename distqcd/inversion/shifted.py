@@ -89,8 +89,8 @@ def solve_shifted(
         raise InputError(f"the shifts must be a list of one or more numbers, not {shifts!r}")
     values = np.array([real_number(shift, "a shift") for shift in shifts]) + operator.shift
     order, parities = np.argsort(values, kind="stable"), operator.parities
-    if settings.get("method") == "bicgstab":
-        raise InputError("multi-shift and Normal solves use CG, not bicgstab")
+    if (method := settings.get("method", "cg")) not in ("auto", "krylov", "cg"):
+        raise InputError(f"multi-shift and Normal solves use CG, not {method}")
     strategy, scales = (
         strategy_for(operator.lattice, False, Settings(**settings)),
         safe_scales(source),

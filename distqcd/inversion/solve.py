@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Unpack
 
 from distqcd.dirac.normal import Normal
-from distqcd.dirac.operator import DiracOperator, HermitianForm
+from distqcd.dirac.operator import DiracOperator, HermitianForm, quarks_of
 from distqcd.dirac.staggered import Staggered
-from distqcd.errors import InputError
+from distqcd.errors import InputError, SetupError
 from distqcd.fields.blas import bind_norm1
 from distqcd.fields.layout import EVEN, ODD, PARITIES
 from distqcd.fields.quark_field import QuarkField
@@ -16,8 +17,11 @@ from distqcd.fields.sums import total
 from distqcd.inversion import batches
 from distqcd.inversion.batches import Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.even_odd_refinement import EvenOddRefinement
+from distqcd.inversion.refinement import Report
+from distqcd.inversion.setups import Advisor, SetUp, hierarchy_for, set_up_for
 from distqcd.inversion.shifted import solve_shifted
-from distqcd.inversion.strategy import Settings, strategy_for
+from distqcd.inversion.strategy import MethodLike, Settings, method_named, strategy_for
+from distqcd.multigrid.settings import Multigrid
 from distqcd.solvers.krylov import Bools
 
 
@@ -32,6 +36,7 @@ def solve(
 
     The settings are tolerance=1e-10, method="auto", precision="auto" and max_iterations=100000.
     Iterations start in `precision` and rise from there, and "auto" changes method where that helps.
+    It weighs a multigrid set-up against this solve and `planned` later columns on the same links.
     A column that fails with all of them raises ConvergenceError. Collective.
     """
     if isinstance(operator, Normal):
@@ -55,7 +60,15 @@ def solve(
     source, solution = source if scales is None else source * scales, Solution(start)
 
     # Eliminating the source's own sites would divide their rounding errors by a staggered mass.
-    parity = EVEN if isinstance(operator, Staggered) and not _nonzero(source, (ODD,)).any() else ODD
+    # Low modes are kept for the even sites only.
+    on_even = isinstance(operator, Staggered) and (
+        strategy.accelerator or not _nonzero(source, (ODD,)).any()
+    )
+    parity = EVEN if on_even else ODD
+    setup = strategy.accelerator and set_up_for(operator, strategy.accelerator, parity)
+    advisor = None
+    if strategy.adaptive and Advisor.applies(operator):
+        advisor = Advisor(operator, source.columns + strategy.planned)
     with solving([solution], scales, strategy.tolerance) as reporter:
         for batch in cut_to_fit(
             operator, source.columns, batches.WORK_VECTORS, batches.WIDEST_BATCH
@@ -68,10 +81,37 @@ def solve(
                 parity=parity,
                 guessed=guess is not None,
             )
-            refinement.run(reporter(batch))
+            if setup:
+                refinement.accelerate(setup)
+            if advisor:
+                _run_advised(refinement, advisor, operator, reporter(batch))
+            else:
+                refinement.run(reporter(batch))
             solution.note(batch, refinement)
             del refinement  # Its vectors make room for the next batch's.
     return solution
+
+
+def _run_advised(
+    refinement: EvenOddRefinement, advisor: Advisor, operator: DiracOperator, report: Report
+) -> None:
+    if advisor.decided or not refinement.run(report, advisor.trial):
+        progress = refinement.iterations, refinement.residuals, refinement.strategy.tolerance
+        if advisor.decided or advisor.decide(*progress):
+            refinement.release_solver()
+            with suppress(SetupError):  # There may be no memory for it.
+                refinement.accelerate(hierarchy_for(operator, Multigrid()))
+        refinement.run(report)
+    advisor.record(refinement.iterations)
+
+
+def set_up(operator: DiracOperator, method: MethodLike = "multigrid") -> SetUp:
+    """Make now what `solve` would for this method, and keep it with the links. Collective."""
+    operator, chosen = quarks_of(operator), method_named(method)
+    if isinstance(chosen, str):
+        raise InputError(f"only multigrid and deflation have a set-up, not {method!r}")
+    operator.lattice.comm.require_same(method=chosen, **operator.description())
+    return set_up_for(operator, chosen, EVEN if isinstance(operator, Staggered) else ODD)
 
 
 def _nonzero(source: QuarkField, parities: tuple[int, ...] = PARITIES) -> Bools:
@@ -100,13 +140,24 @@ def _staggered_masses(
         yield solution
 
 
+def _one_by_one(
+    operators: Sequence[DiracOperator], source: QuarkField, settings: Settings
+) -> Iterator[Solution]:
+    method = method_named(settings.get("method", "auto"))
+    if isinstance(method, Multigrid) and operators:
+        set_up(max(map(quarks_of, operators), key=lambda each: each.kappa), method)
+    for k, operator in enumerate(operators, 1):
+        planned = settings.get("planned", 0) + (len(operators) - k) * len(source)
+        yield solve(operator, source, **Settings({**settings, "planned": planned}))
+
+
 def solve_each(
     operators: Sequence[DiracOperator], source: QuarkField, **settings: Unpack[Settings]
 ) -> Iterator[Solution]:
     """`solve` for each operator in turn. Staggered ones that differ only in mass share the work."""
     staggered = [operator for operator in operators if isinstance(operator, Staggered)]
-    by_cg = settings.get("method") != "bicgstab"
+    by_cg = settings.get("method", "auto") in ("auto", "krylov", "cg")
     if by_cg and len(staggered) > 1 and all(map(staggered[0].shares_hop_with, operators)):
         staggered[0].require_field(source)
         return _staggered_masses(staggered, source, settings)
-    return (solve(operator, source, **settings) for operator in operators)
+    return _one_by_one(operators, source, settings)

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import psutil
+from threadpoolctl import ThreadpoolController
 
 from distqcd.errors import SetupError
 from distqcd.kernels.cache import cached, private_copy
@@ -54,6 +55,7 @@ class CPU(Device):
     kind = "cpu"
     memory_id = "host"
     array_type = np.ndarray
+    linalg = np.linalg
 
     def __init__(self) -> None:
         super().__init__()
@@ -102,6 +104,16 @@ class CPU(Device):
 
     def _slots_per_row(self, domain: Domain, lanes: int) -> int:
         return lanes if domain.items else 0
+
+    def bind_product(self, out: Array, a: Array, b: Array, *, adjoint: bool, rough: bool) -> Call:
+        @np.errstate(invalid="ignore", over="ignore")
+        def multiply() -> None:
+            if adjoint:  # The left factor is the smaller one.
+                np.conj(np.matmul(a.conj(), b.swapaxes(1, 2), out=out), out=out)
+            else:
+                np.matmul(a, b, out=out)
+
+        return multiply
 
     def empty(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -158,6 +170,17 @@ class CPU(Device):
 
     def replayed(self, call: Call) -> Call:
         return call
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """A rank has one core, and NumPy's BLAS would start threads on all of them."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
 
 
 @cache

@@ -62,6 +62,8 @@ class Device(ABC):
     packs_halves = False
     # Whether rebuilding a link from eight numbers costs less than reading twelve.
     shrinks_links = False
+    # NumPy's or CuPy's.
+    linalg: Any
 
     def __init__(self) -> None:
         self.programs: dict[Hashable, Program] = {}
@@ -160,8 +162,8 @@ class Device(ABC):
         self.copy(array, np.ascontiguousarray(host))
         return array
 
-    def shared(self, host: npt.NDArray[Any]) -> Array:
-        """For kernels that only read it: no copy is made on a CPU."""
+    def shared(self, host: Array) -> Array:
+        """The array on the device, with no copy if it is there already."""
         return host if isinstance(host, self.array_type) else self.upload(host)
 
     @abstractmethod
@@ -169,6 +171,10 @@ class Device(ABC):
 
     @abstractmethod
     def _call(self, program: Program, record: Record, extents: Record, domain: Domain) -> Call: ...
+
+    @abstractmethod
+    def bind_product(self, out: Array, a: Array, b: Array, *, adjoint: bool, rough: bool) -> Call:
+        """out[i] = a[i] @ b[i] or its `adjoint`, in complex fp32; if `rough`, on tensor cores."""
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,7 @@ from distqcd.kernels.tiling import WARP, Tile, candidate_tiles, ceil_div, defaul
 _REGISTER_LIMITS = {4: (255, 168, 128, 96, 80, 64), 8: (255, 168, 128, 96)}
 _SPILLED_BYTES = 64
 _PAGE_BYTES = 1 << 21
+_ZERO, _ONE = np.zeros(1, np.complex64), np.ones(1, np.complex64)
 _Shape = tuple[int, Tile]
 # Smaller launches are bound by latency, whatever their shape.
 _TUNED_THREADS, _TIMED_THREADS = 1 << 16, 1 << 22
@@ -40,6 +42,7 @@ class GPU(Device):
     kind = "gpu"
     array_type = cupy.ndarray
     vector_bytes = 0
+    linalg = cupy.linalg
     packs_halves = shrinks_links = True
 
     def __init__(self, index: int) -> None:
@@ -130,6 +133,24 @@ class GPU(Device):
     def _slots_per_row(self, domain: Domain, lanes: int) -> int:
         return ceil_div(domain.items, WARP)
 
+    def bind_product(self, out: Array, a: Array, b: Array, *, adjoint: bool, rough: bool) -> Call:
+        from cupy.cuda import cublas
+
+        def operand(array: Array) -> tuple[int, ...]:
+            return array.data.ptr, runtime.CUDA_C_32F, array.shape[2], math.prod(array.shape[1:])
+
+        # cuBLAS sees each matrix transposed, so the factors change places.
+        multiply = partial(
+            cublas.gemmStridedBatchedEx,
+            cupy.cuda.device.get_cublas_handle(),
+            *(cublas.CUBLAS_OP_C if adjoint else cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_N),
+            *(out.shape[2], out.shape[1], a.shape[2], _ONE.ctypes.data, *operand(b), *operand(a)),
+            *(_ZERO.ctypes.data, *operand(out), len(out)),
+            cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if rough else cublas.CUBLAS_COMPUTE_32F,
+            cublas.CUBLAS_GEMM_DEFAULT,
+        )
+        return partial(_holding, multiply, (out, a, b))
+
     def empty(self, shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
         return cupy.empty(shape, dtype)
 
@@ -218,8 +239,8 @@ def _ipc_errors() -> Iterator[None]:
         raise SetupError(f"the GPUs of a node cannot share memory: {error}") from None
 
 
-def _holding(launch: Call, _captured: Call) -> None:
-    """A graph does not keep its kernels' arrays alive."""
+def _holding(launch: Call, _arrays: object) -> None:
+    """Neither a graph nor cuBLAS keeps its arrays alive."""
     launch()
 
 

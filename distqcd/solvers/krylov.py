@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -57,6 +57,10 @@ class Outcome(NamedTuple):
     @property
     def helped(self) -> Bools:
         return self.reduction < 1
+
+
+class Solver(Protocol):
+    def solve(self, goal: Goal, report: Callable[[Floats], None]) -> Outcome: ...
 
 
 class Krylov:

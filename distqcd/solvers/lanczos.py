@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from distqcd.solvers.cg import StoreAndOverlap
 _ROUND, _BELOW, _ABOVE = 32, 0.5, 1.05
 # The chance that noise has so little of one eigenvector that it goes unseen.
 _RISK = 1e-8
+_NODES_BELOW_CUT = 12
 
 
 def _keep_alpha(thread: Thread, latest: Pointer) -> None:
@@ -60,12 +62,8 @@ def _excludes(bound: float, tridiagonal: Floats, weight: float) -> bool:
     return False
 
 
-def spectral_bounds(
-    operator: LinearOperator, noise: SiteArray, floor: float, max_iterations: int
-) -> tuple[float, float]:
-    """An interval that holds every eigenvalue. None is below `floor`. `noise` is overwritten."""
-    from scipy.linalg import eigvalsh_tridiagonal
-
+def _tridiagonals(operator: LinearOperator, noise: SiteArray) -> Iterator[Floats]:
+    """Ever more rows (alpha, beta). `noise` is overwritten."""
     lattice, v = operator.lattice, noise
     device, w, last = lattice.device, lattice.like(v), lattice.like(v).zeroed()
     combine(lattice, v, (1 / norms(lattice, v), v))
@@ -79,14 +77,43 @@ def spectral_bounds(
     )
     steps = Step(iteration.calls * _ROUND)
     iterate = steps if iteration.needs_host else device.replayed(steps)
-    weight = _RISK / (lattice.volume * math.prod(v.record.shape))
     rows = np.zeros((0, 2))
-    while len(rows) < max_iterations:
+    while True:
         for _ in range(1 + len(rows) // (8 * _ROUND)):
             iterate()
             rows = np.vstack([rows, device.to_host(log)])
         # An exhausted Krylov space ends with beta = 0, and NaN after it.
-        rows = rows[np.isfinite(rows).all(1)]
+        yield (finite := rows[np.isfinite(rows).all(1)])
+        if len(finite) < len(rows):
+            return
+
+
+def cut_and_top(operator: LinearOperator, noise: SiteArray, share: float) -> tuple[float, ...]:
+    """About the lowest eigenvalue, one with this `share` of the spectrum below it, and a top bound.
+
+    The Ritz values and their weights are a Gauss quadrature of the spectral density.
+    """
+    from scipy.linalg import eigh_tridiagonal
+
+    for rows in _tridiagonals(operator, noise):
+        nodes, vectors = eigh_tridiagonal(rows[:, 0], rows[:-1, 1])
+        last = nodes[min(int(np.searchsorted(np.cumsum(vectors[0] ** 2), share)), len(nodes) - 1)]
+        # The next node that is no copy of it.
+        below = min(int(np.searchsorted(nodes, last + 1e-8 * nodes[-1])), len(nodes) - 1)
+        if below > _NODES_BELOW_CUT:
+            break
+    lowest, top = float(nodes[0]), float(_ABOVE * nodes[-1])
+    return lowest, min(float(nodes[below]), (lowest + 2 * top) / 3), top
+
+
+def spectral_bounds(
+    operator: LinearOperator, noise: SiteArray, floor: float, max_iterations: int
+) -> tuple[float, float]:
+    """An interval that holds every eigenvalue. None is below `floor`. `noise` is overwritten."""
+    from scipy.linalg import eigvalsh_tridiagonal
+
+    weight = _RISK / (operator.lattice.volume * math.prod(noise.record.shape))
+    for rows in _tridiagonals(operator, noise):
         lowest, highest = (
             float(eigvalsh_tridiagonal(rows[:, 0], rows[:-1, 1], "i", (k, k))[0])
             for k in (0, len(rows) - 1)
@@ -96,4 +123,6 @@ def spectral_bounds(
             raise ConvergenceError("the quark operator is singular on this gauge field")
         if (low == floor or _excludes(low, rows, weight)) and _excludes(high, rows, weight):
             return low, high
+        if len(rows) >= max_iterations:
+            break
     raise ConvergenceError(f"the spectrum was not bounded in {max_iterations} Lanczos iterations")

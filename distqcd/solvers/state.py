@@ -77,7 +77,7 @@ class ColumnState:
         if row >= Row.RHO:
             self._values[self._stride * (row + 1)] = value.imag
 
-    def is_off(self, row: Row) -> Int:
+    def is_off(self, row: int) -> Int:
         off: Int = self._values.is_zero(self._stride * int(row))
         return off
 

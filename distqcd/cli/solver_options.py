@@ -1,0 +1,42 @@
+"""The options that override what multigrid and deflation would choose."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from distqcd.cli.job_file import Listed
+from distqcd.cli.options import Command
+from distqcd.errors import InputError
+from distqcd.inversion.low_modes import Deflation
+from distqcd.inversion.strategy import MethodLike, method_named
+from distqcd.multigrid.settings import Multigrid
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "levels": {"type": int, "help": "Multigrid's: 2 or 3."},
+    "blocks": {
+        "type": Listed(click.STRING),
+        "metavar": "XxYxZxT[,...]",
+        "help": "By coarse level.",
+    },
+    "vectors": {"type": Listed(click.INT), "metavar": "N[,N]", "help": "By coarse level."},
+    "mu_factor": {"type": float, "help": "Of the twisted mass on the coarsest level."},
+}
+
+
+def multigrid_options(command: Command) -> Command:
+    for name, attributes in reversed(_OPTIONS.items()):
+        command = click.option(f"--mg-{name.replace('_', '-')}", **attributes)(command)
+    return command
+
+
+def method_of(options: dict[str, Any]) -> MethodLike:
+    given = {name: options[f"mg_{name}"] for name in _OPTIONS if options[f"mg_{name}"] is not None}
+    solver, modes = options["solver"], options.get("modes")
+    for needed, used in (("multigrid", given), ("deflation", modes)):
+        if used and solver != needed:
+            raise InputError(f"the options of {needed} need the solver {needed}, not {solver}")
+    if all(map(str.isdecimal, given.get("blocks") or "x")):  # A job file's list of four numbers.
+        given["blocks"] = "x".join(given["blocks"])
+    return Multigrid(**given) if given else Deflation(modes) if modes else method_named(solver)

@@ -1,0 +1,1 @@
+"""Adaptive aggregation multigrid for Wilson-type quarks of one flavour."""
