@@ -212,7 +212,7 @@ def test_hmc_is_reversible_equals_krylovs_and_resumes_exactly(kind):
 @pytest.mark.parametrize(
     ("lattice", "grid", "blocks", "dense"),
     [
-        ((24, 24, 24, 48), (1, 1, 1, 1), [(4, 4, 4, 4), (2, 2, 2, 3)], True),
+        ((24, 24, 24, 48), (1, 1, 1, 1), [(4, 4, 4, 4), (3, 3, 3, 3)], True),
         ((8, 8, 8, 8), (1, 1, 1, 1), [(4, 4, 4, 4)], True),
         ((64, 64, 64, 128), (2, 4, 4, 8), [(4, 4, 4, 4), (2, 2, 2, 2)], False),
         ((6, 10, 14, 18), (1, 1, 1, 1), [(3, 5, 7, 3)], True),

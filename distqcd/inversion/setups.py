@@ -152,7 +152,7 @@ class Advisor:
             self._ledger.excess += float(np.maximum(iterations - self._solve, 0).sum())
         self._columns = max(1, self._columns - len(iterations))
 
-    def decide(self, iterations: Floats, residuals: Floats, tolerance: float) -> bool:
+    def decide(self, iterations: Floats, residuals: Floats, tolerance: float) -> None:
         """After a trial that did not converge: whether to go on with multigrid."""
         done = np.log(np.clip(np.nan_to_num(residuals, nan=1), tolerance, 0.9)) / math.log(
             tolerance
@@ -165,4 +165,3 @@ class Advisor:
         )
         if self.decided:
             self._ledger.light.add(self._name)
-        return self.decided

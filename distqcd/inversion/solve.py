@@ -95,12 +95,14 @@ def solve(
 def _run_advised(
     refinement: EvenOddRefinement, advisor: Advisor, operator: DiracOperator, report: Report
 ) -> None:
-    if advisor.decided or not refinement.run(report, advisor.trial):
-        progress = refinement.iterations, refinement.residuals, refinement.strategy.tolerance
-        if advisor.decided or advisor.decide(*progress):
-            refinement.release_solver()
-            with suppress(SetupError):  # There may be no memory for it.
-                refinement.accelerate(hierarchy_for(operator, Multigrid()))
+    trial = advisor.trial
+    while not advisor.decided and not refinement.run(report, trial):
+        advisor.decide(refinement.iterations, refinement.residuals, refinement.strategy.tolerance)
+        trial *= 3
+    if advisor.decided:
+        refinement.release_solver()
+        with suppress(SetupError):  # There may be no memory for it.
+            refinement.accelerate(hierarchy_for(operator, Multigrid()))
         refinement.run(report)
     advisor.record(refinement.iterations)
 

@@ -69,6 +69,7 @@ class Prolongator:
         solutions: Parts,
         active: Array = None,
         part: int = ODD,
+        rough: bool = False,
     ) -> tuple[Step, Step]:
         """sources = P^+ fine, and fine = P solutions, for one part of the finer level."""
         lattice, table, ends, rows = (
@@ -79,12 +80,14 @@ class Prolongator:
         )
         wide, narrow = table.buffer(fine, 2), ends[ODD].buffer(sources[ODD], 2)
         down = table.bind_pack(wide, fine, active)
-        down += bind_product(lattice, narrow.matrices, wide.matrices, rows, adjoint=True)
+        down += bind_product(
+            lattice, narrow.matrices, wide.matrices, rows, adjoint=True, rough=rough
+        )
         up = Step()
         for p, end in ends.items():
             down += end.bind_unpack(sources[p], narrow, active)
             up += end.bind_pack(narrow, solutions[p], active)
-        up += bind_product(lattice, wide.matrices, narrow.matrices, rows)
+        up += bind_product(lattice, wide.matrices, narrow.matrices, rows, rough=rough)
         return down, up + table.bind_unpack(fine, wide, active)
 
     def restricted(self, vectors: Parts) -> Parts:

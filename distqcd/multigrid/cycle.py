@@ -24,7 +24,7 @@ from distqcd.solvers.polynomial import bind_polynomial
 
 # The smoother's source has about this norm, which leaves room in fp16 on both sides.
 _SMOOTHED_NORM = 16.0
-_COARSE_REDUCTION, _COARSE_DIRECTIONS = 0.2, 8
+_COARSE_REDUCTION, _COARSE_DIRECTIONS = 0.12, 8
 _ITERATIONS_WITH_CYCLE, _ITERATIONS_WITHOUT = 8, 40
 
 
@@ -70,7 +70,7 @@ class Cycle:
         (prolongator, solver), coarse = self.correction, self.correction.prolongator.blocks.coarse
         sources = {p: coarse.empty(p, out.columns) for p in coarse.spaces}
         solve, solutions = solver.bind_solve(sources, active)
-        down, up = prolongator.bind_transfers(out, sources, solutions, active)
+        down, up = prolongator.bind_transfers(out, sources, solutions, active, rough=True)
         rest, *spares = (lattice.like(out, level.smoothing).zeroed() for _ in range(3))
         return (
             level.bind_diagonal(ODD, residual, Store(out), active)

@@ -26,13 +26,13 @@ from distqcd.multigrid.settings import Multigrid, plan_for
 from distqcd.solvers.gcr import GCR
 from distqcd.solvers.polynomial import approximate_inverse, bind_polynomial, least_residual
 
-KEPT_DIRECTIONS = 6
+_KEPT_DIRECTIONS = 4
 # The set-up's peak memory, in near-null vectors of one parity.
 SET_UP_VECTORS = 14
 # The degrees of the smoothers' residual polynomials, by level, and of the filter.
-_DEGREES, _FILTER_DEGREE = (8, 5, 5), 10
+_DEGREES, _FILTER_DEGREE = (10, 3, 5), 10
 # Applications of the filter, and then of the cycle that the vectors so far give.
-_FILTERS, _COARSE_FILTERS, _REFRESHING_FILTERS, _BOOTSTRAPS = 8, 4, 2, 2
+_FILTERS, _COARSE_FILTERS, _REFRESHING_FILTERS, _BOOTSTRAPS = 8, 2, 1, 2
 _MU_FACTOR = 6.0
 
 
@@ -148,4 +148,4 @@ class Hierarchy:
     def solver(self, operator: WilsonType, source: SiteArray) -> GCR:
         """For the symmetric Schur complement on the odd sites."""
         cycle = self._cycle(operator)
-        return GCR(cycle.level, cycle.bind, source, KEPT_DIRECTIONS)
+        return GCR(cycle.level, cycle.bind, source, _KEPT_DIRECTIONS)

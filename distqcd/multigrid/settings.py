@@ -68,8 +68,11 @@ def _first_block(extent: int, ranks: int) -> int:
 
 
 def _second_block(local: Extents, most_sites: float) -> Extents:
-    """Of 2 or 3, and up to 4 if that lets the coarsest level have at most `most_sites` per rank."""
-    choices = [[size for size in (2, 3, 4) if n % size == 0] or [n if n <= 7 else 1] for n in local]
+    """Of 3 or 2, or of 4 if that lets the coarsest level have at most `most_sites` per rank."""
+    choices = [
+        [size for size in ((2, 4) if n % 3 else (3,)) if n % size == 0] or [n if n <= 7 else 1]
+        for n in local
+    ]
     smallest = tuple(each[0] for each in choices)
     while math.prod(n // each[0] for n, each in zip(local, choices, strict=True)) > most_sites:
         if not (growing := [each for each in choices[::-1] if len(each) > 1]):

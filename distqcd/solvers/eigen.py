@@ -111,7 +111,7 @@ def lowest_modes(
     *,
     confirm: bool,
 ) -> Modes:
-    """In the precision of the `noises`, which have `BLOCK` columns. The caller checks the residuals.
+    """In the precision of the `noises`, of `BLOCK` columns. The caller checks the residuals.
 
     To `confirm` that no degenerate mode was missed, it goes on from new noise until none is added.
     """
