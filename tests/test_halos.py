@@ -33,7 +33,7 @@ from distqcd.fields.faces import FaceBuffers, Neighbours, bind_stencil
 from distqcd.fields.linear import Store
 from distqcd.fields.precision import Precision
 from distqcd.fields.step import Step
-from distqcd.fields.sums import _store_totals, bind_fold
+from distqcd.fields.sums import _store_numbers, bind_fold
 
 pytestmark = pytest.mark.mpi
 MASKS = ["".join(axes) for count in range(5) for axes in itertools.combinations("xyzt", count)]
@@ -141,7 +141,7 @@ def test_direct_halos_and_sums_replay_without_the_host():
     field, device = M.field(random_quarks(M, 2)), M.lattice.device
     out, totals = field.zeros_like(), device.zeros((2, 1), np.float64)
     step = M.bind_rows(0, field.halves, Store(out.halves[0])) + bind_norm2(M.lattice, out.halves[0])
-    step = bind_fold(M.lattice, step, _store_totals, totals)
+    step = bind_fold(M.lattice, step, _store_numbers, totals)
     assert not step.needs_host
     replay = device.replayed(step)
     for factor in (1, 2, 3):

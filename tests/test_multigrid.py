@@ -255,3 +255,15 @@ def test_the_command_gives_the_same_correlators(shared_folder):
             assert found["correlators"][channel] == pytest.approx(
                 krylov["correlators"][channel], rel=1e-7
             )
+
+
+def test_a_breakdown_is_an_error_on_every_rank_and_the_default_solver_goes_on(monkeypatch):
+    M = dq.Wilson(random_field(LOCAL, roughness=0.2)[1], kappa=0.135)
+    monkeypatch.setattr("distqcd.multigrid.hierarchy.least_residual", lambda *_: np.full(3, np.inf))
+    with pytest.raises(dq.ConvergenceError, match="broke down"):
+        dq.set_up(M, SMALL)
+    for constant in ("SMALLEST_VOLUME", "SOLVE_COST", "SET_UP_COST"):
+        monkeypatch.setattr(setups, f"_{constant}", 0)
+    monkeypatch.setattr(setups, "_SHORTEST_TRIAL", 5)
+    assert dq.solve(M, dq.point_source(M)[0]).methods == ["bicgstab fp32"]
+    assert not setups.Advisor.applies(M)

@@ -60,8 +60,14 @@ def hmc_bytes(colors: int, sea: Sequence[Quarks]) -> float:
     kept, passing = 4.5 * links, [0.0]
     for quarks in sea:
         operator, vector = quarks.operator, quarks.operator.record.nbytes
-        kept += links * _in_links(operator)[0] + vector * len(quarks.factors)
+        kept += (
+            links * _in_links(operator)[0] + vector * len(quarks.factors) + quarks.set_up_bytes / 4
+        )
         poles = _POLES if any(factor.power != 1 for factor in quarks.factors) else 1
         pullback = 18 if isinstance(operator, Asqtad | HISQ) else 4
-        passing += vector * (2 + WORK_VECTORS / 2) * (1 + poles), links * pullback
+        passing += (
+            vector * (2 + WORK_VECTORS / 2) * (1 + poles),
+            links * pullback,
+            0.75 * quarks.set_up_bytes,
+        )
     return kept + max(passing)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from distqcd.errors import ConvergenceError
 from distqcd.fields.blas import bind_each
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import PARITIES
@@ -41,7 +42,9 @@ def overlaps(lattice: Lattice, left: SiteArray, right: SiteArray) -> Matrix:
             for p in PARITIES[: 1 + left.whole]
         ]
         found.append(total(lattice, reduce(or_, steps)).view(complex).reshape(some.columns, -1))
-    return np.concatenate(found)
+    if not np.isfinite(products := np.concatenate(found)).all():
+        raise ConvergenceError("the search for low modes broke down: the operator may be singular")
+    return products
 
 
 def _mix(

@@ -15,7 +15,7 @@ from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.staggered import Staggered
 from distqcd.dirac.twisted import TwistedDoublet, TwistedMass
 from distqcd.errors import InputError
-from distqcd.inversion.setups import require_suited
+from distqcd.inversion.setups import set_up_bytes
 from distqcd.inversion.strategy import MethodLike, method_named
 from distqcd.multigrid.settings import Multigrid
 from distqcd.parameters import real_number, whole_number
@@ -57,7 +57,6 @@ class Quarks:
         self.operator, kind = operator, type(operator).__name__
         self.solver = method_named(solver)
         if isinstance(self.solver, Multigrid):
-            require_suited(operator, self.solver)
             self.solver = replace(self.solver, follow=True)
         elif solver != "krylov":
             raise InputError(
@@ -85,6 +84,12 @@ class Quarks:
             for (light, heavy), each in zip(itertools.pairwise(shifts), itertools.cycle(levels))
             for power in self._powers(pseudofermions)
         ]
+
+        self.set_up_bytes = set_up_bytes(operator, self.solver)
+        if self.set_up_bytes and self.factors[0].power != 1:
+            raise InputError(
+                "multigrid needs a whole power, and these quarks have only rational ones"
+            )
 
     def _shifts(self, masses: Sequence[float]) -> list[float]:
         operator = self.operator

@@ -120,6 +120,8 @@ class EvenOddRefinement(Refinement):
         with one_blas_thread() if self._setup else nullcontext():
             finished = super().run(report, trial)
         self._copy(self._solution, self._work.solution)
+        if self._setup:  # A kept workspace must not keep a set-up alive.
+            self.release_solver()
         return finished
 
     def release_solver(self) -> None:
@@ -175,9 +177,7 @@ class EvenOddRefinement(Refinement):
         weights, residual = self._norms / operator.normalisation, work.residual
 
         def solve(system: LinearOperator) -> Outcome:
-            return work.solver((rung, self._setup), partial(self._solver, rung, system)).solve(
-                goal, report
-            )
+            return work.solver(rung, partial(self._solver, rung, system)).solve(goal, report)
 
         if isinstance(operator, Staggered):
             outcome = solve(StaggeredBlock(operator, parity, work.scratch))

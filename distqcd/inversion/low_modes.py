@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import time
@@ -25,6 +26,7 @@ from distqcd.fields.random import random_stream
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats
 from distqcd.gauge.derived import Derived
+from distqcd.multigrid.hierarchy import NEARBY_KAPPA
 from distqcd.parameters import real_number, whole_number
 from distqcd.solvers.cg import cg
 from distqcd.solvers.eigen import BLOCK, Modes, lowest_modes, most_modes
@@ -85,6 +87,8 @@ class Deflation:
     def count(self, operator: DiracOperator) -> int:
         volume = operator.lattice.volume
         room = most_modes(volume * math.prod(operator.record.shape) // 2)
+        if room < (self.modes or 1):
+            raise InputError(f"this lattice has room for {room} low modes, which is too few")
         return self.modes or min(max(_FEWEST_MODES, volume // _SITES_PER_MODE), _MOST_MODES, room)
 
 
@@ -132,21 +136,28 @@ class _DeflatedCG:
 class LowModes:
     """In fp32, for the links of `operator` as they are now. It refers to neither."""
 
+    follows = False
+
     def __init__(self, operator: DiracOperator, parity: int, settings: Deflation) -> None:
         started = time.perf_counter()
-        count = settings.count(operator)
+        count, self._kappa = settings.count(operator), operator.kappa
+        if isinstance(operator, Staggered):  # A mass would only hide the low modes in rounding.
+            operator = copy.copy(operator)
+            vars(operator)["mass"] = 0.0
         self.values, self._vectors, _ = _modes(
             _normal(operator, parity), count, _TOLERANCE, Precision.SINGLE
         )
         self.version, self._parity = operator.gauge_field.version, parity
-        self._made_for, self._inverses = operator.description(), Derived(limit=8)
+        self._inverses = Derived(limit=8)
         self.seconds = time.perf_counter() - started
+
+    def serves(self, operator: DiracOperator) -> bool:
+        return abs(operator.kappa - self._kappa) <= (NEARBY_KAPPA - 1) * abs(self._kappa)
 
     def _inverse(self, operator: DiracOperator) -> Matrix:
         """Of the operator between the modes. A staggered mass only shifts their values."""
         if isinstance(operator, Staggered):
-            shift = 4 * (operator.mass**2 - self._made_for["mass"] ** 2)
-            return np.diag(1 / (self.values + shift)).astype(complex)
+            return np.diag(1 / (abs(self.values) + 4 * operator.mass**2)).astype(complex)
         lattice, vectors, columns = operator.lattice, self._vectors, []
         system = _normal(operator, self._parity).unshifted()
         for first in range(0, vectors.columns, _APPLIED_AT_ONCE):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,19 +15,17 @@ from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.staggered import Staggered
 from distqcd.dirac.wilson_type import WilsonType
-from distqcd.errors import InputError
+from distqcd.errors import ConvergenceError, InputError, SetupError
 from distqcd.fields.sums import Floats
 from distqcd.inversion.low_modes import Deflation, LowModes
 from distqcd.kernels.cpu import one_blas_thread
-from distqcd.multigrid.hierarchy import SET_UP_VECTORS, Hierarchy
+from distqcd.multigrid.hierarchy import Hierarchy, peak_bytes
 from distqcd.multigrid.settings import Multigrid, plan_for
 
 T = TypeVar("T")
 SetUp = Hierarchy | LowModes
 _KEPT = 3
 _MASSES = "kappa", "mass", "normalisation", "mu", "diquark"
-# A set-up serves any heavier quark, and lighter ones up to this ratio of kappas.
-_NEARBY = 1.02
 # In Krylov iterations of one column: a set-up, a multigrid solve, and the shortest trial.
 _SET_UP_COST, _SOLVE_COST, _SHORTEST_TRIAL = 5000, 150, 100
 # Smaller lattices have few low modes, and on a GPU coarse levels add a cost that does not shrink.
@@ -53,8 +53,7 @@ def set_up_bytes(operator: DiracOperator, method: object) -> float:
     """Per site, at its peak. It needs no links."""
     require_suited(operator, method)
     if isinstance(method, Multigrid):
-        count = plan_for(method, operator.lattice, operator.gauge_field.colors).vectors[0]
-        return SET_UP_VECTORS * count * operator.record.nbytes / 4
+        return peak_bytes(plan_for(method, operator.lattice, operator.gauge_field.colors), operator)
     if isinstance(method, Deflation):
         return 3.3 * method.count(operator) * operator.record.nbytes / 4
     return 0
@@ -68,39 +67,33 @@ def _family(operator: DiracOperator) -> str:
     return repr(sorted(facts.items()))
 
 
+def _is_ready(setup: SetUp | None, operator: DiracOperator) -> bool:
+    return bool(setup and setup.version == operator.gauge_field.version and setup.serves(operator))
+
+
 def _kept(
-    operator: DiracOperator,
-    key: Hashable,
-    build: Callable[[Any], T],
-    serves: Callable[[T], bool] = bool,
+    operator: DiracOperator, kind: Hashable, build: Callable[[Any], T], *, follows: bool
 ) -> T:
-    """`build` gets any set-up for earlier links that may be refreshed."""
-    links, key = operator.gauge_field, (key, _family(operator))
-    kept, old = links.setups, links.setups.pop(key, None)
-    if old and old.version == links.version and serves(old):
-        found: T = old
-    else:
-        old = (
-            old if old and old.version != links.version and getattr(old, "vectors", None) else None
-        )
-        for other, each in list(kept.items()):
-            if len(kept) >= _KEPT or (
-                each.version != links.version and not getattr(each, "vectors", None)
-            ):
-                del kept[other]
+    """`build` gets any earlier set-up that `follows` the links."""
+    links, shared = operator.gauge_field, not (follows or operator.lattice.reproducible)
+    key = kind, _family(operator) if shared else repr(operator.description())
+    old = links.setups.pop(key, None)
+    if not _is_ready(old, operator):
+        old = old if follows else None
+        others = [k for k, each in links.setups.items() if not each.follows]
+        for age, other in enumerate(others[::-1], 1):
+            if age >= _KEPT or links.setups[other].version != links.version:
+                del links.setups[other]
         with one_blas_thread():
-            found = build(old)
-    kept[key] = found
+            old = build(old)
+    found: T = links.setups.setdefault(key, old)
     return found
 
 
 def hierarchy_for(operator: DiracOperator, settings: Multigrid) -> Hierarchy:
     assert isinstance(operator, WilsonType)
     return _kept(
-        operator,
-        settings,
-        lambda old: Hierarchy(operator, settings, old),
-        lambda each: operator.kappa <= _NEARBY * each.kappa,
+        operator, settings, partial(Hierarchy, operator, settings), follows=settings.follow
     )
 
 
@@ -108,8 +101,8 @@ def set_up_for(operator: DiracOperator, method: Multigrid | Deflation, parity: i
     require_suited(operator, method)
     if isinstance(method, Multigrid):
         return hierarchy_for(operator, method)
-    key = method, parity, operator.daggered and not isinstance(operator, Staggered)
-    return _kept(operator, key, lambda _: LowModes(operator, parity, method))
+    kind = method, parity, operator.daggered and not isinstance(operator, Staggered)
+    return _kept(operator, kind, lambda _: LowModes(operator, parity, method), follows=False)
 
 
 @dataclass
@@ -117,34 +110,48 @@ class _Ledger:
     """What Krylov solves on these links have cost beyond multigrid's, and what needed multigrid."""
 
     excess: float = 0.0
+    failed: bool = False
     light: set[str] = field(default_factory=set)
 
 
+def _ledger(operator: DiracOperator) -> _Ledger:
+    links = operator.gauge_field
+    return links.derived.get(links.version, ("ledger", _family(operator)), _Ledger)
+
+
 class Advisor:
-    """Decides from iteration counts alone, so that the same job always takes the same path."""
+    """Decides from iteration counts, never from a clock."""
 
     def __init__(self, operator: DiracOperator, columns: int) -> None:
         """`columns` counts all that are still to be solved on these links."""
         lattice, links = operator.lattice, operator.gauge_field
         self._columns, self._name = columns, repr(operator.description())
-        self._ledger = links.derived.get(links.version, ("ledger", _family(operator)), _Ledger)
+        self._ledger = _ledger(operator)
         overhead = 1 + (lattice.device.kind == "gpu") * _GPU_OVERHEAD_SITES / lattice.local_volume
-        ready = links.setups.get((Multigrid(), _family(operator)))
-        ready = ready and ready.version == links.version and operator.kappa <= _NEARBY * ready.kappa
+        ready = _is_ready(links.setups.get((Multigrid(), _family(operator))), operator)
         self._set_up, self._solve = 0 if ready else _SET_UP_COST * overhead, _SOLVE_COST * overhead
-        self.decided = bool(ready) and self._name in self._ledger.light
+        self.decided = ready and self._name in self._ledger.light
 
     @staticmethod
     def applies(operator: DiracOperator) -> bool:
         lattice = operator.lattice
         large = lattice.volume >= _SMALLEST_VOLUME and min(lattice.local_shape) >= 4
-        return large and not lattice.reproducible and _suits_multigrid(operator)
+        suited = large and not lattice.reproducible and _suits_multigrid(operator)
+        return suited and not _ledger(operator).failed
 
     @property
     def trial(self) -> int:
         """Krylov iterations to try first: they may waste half of what a set-up costs."""
         stake = max(0, self._set_up / 2 - self._ledger.excess) / self._columns
         return math.ceil(max(_SHORTEST_TRIAL, stake + self._solve * bool(self._set_up)))
+
+    def hierarchy(self, operator: DiracOperator) -> Hierarchy | None:
+        """None if it does not fit in memory or breaks down. It is then not tried again."""
+        if not self._ledger.failed:
+            with suppress(SetupError, ConvergenceError):
+                return hierarchy_for(operator, Multigrid())
+        self._ledger.failed = True
+        return None
 
     def record(self, iterations: Floats) -> None:
         """Those of a finished batch."""

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Unpack
 
 from distqcd.dirac.normal import Normal
 from distqcd.dirac.operator import DiracOperator, HermitianForm, quarks_of
 from distqcd.dirac.staggered import Staggered
-from distqcd.errors import InputError, SetupError
+from distqcd.errors import InputError
 from distqcd.fields.blas import bind_norm1
 from distqcd.fields.layout import EVEN, ODD, PARITIES
 from distqcd.fields.quark_field import QuarkField
@@ -18,10 +17,11 @@ from distqcd.inversion import batches
 from distqcd.inversion.batches import Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.even_odd_refinement import EvenOddRefinement
 from distqcd.inversion.refinement import Report
-from distqcd.inversion.setups import Advisor, SetUp, hierarchy_for, set_up_for
+from distqcd.inversion.setups import Advisor, SetUp, set_up_for
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.strategy import MethodLike, Settings, method_named, strategy_for
 from distqcd.multigrid.settings import Multigrid
+from distqcd.parameters import whole_number
 from distqcd.solvers.krylov import Bools
 
 
@@ -101,8 +101,8 @@ def _run_advised(
         trial *= 3
     if advisor.decided:
         refinement.release_solver()
-        with suppress(SetupError):  # There may be no memory for it.
-            refinement.accelerate(hierarchy_for(operator, Multigrid()))
+        if hierarchy := advisor.hierarchy(operator):
+            refinement.accelerate(hierarchy)
         refinement.run(report)
     advisor.record(refinement.iterations)
 
@@ -147,9 +147,14 @@ def _one_by_one(
 ) -> Iterator[Solution]:
     method = method_named(settings.get("method", "auto"))
     if isinstance(method, Multigrid) and operators:
-        set_up(max(map(quarks_of, operators), key=lambda each: each.kappa), method)
+        set_up(
+            max(map(quarks_of, operators), key=lambda m: (m.kappa, -abs(getattr(m, "mu", 0)))),
+            method,
+        )
     for k, operator in enumerate(operators, 1):
-        planned = settings.get("planned", 0) + (len(operators) - k) * len(source)
+        planned = whole_number(settings.get("planned", 0), "planned") + (len(operators) - k) * len(
+            source
+        )
         yield solve(operator, source, **Settings({**settings, "planned": planned}))
 
 

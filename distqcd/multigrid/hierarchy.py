@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from distqcd.comm.groups import cancellation_point
+from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.wilson_type import WilsonType
 from distqcd.fields.basis import orthonormalise
 from distqcd.fields.blas import combine, converted
@@ -22,13 +23,13 @@ from distqcd.multigrid.aggregates import Blocks, Parts, Prolongator
 from distqcd.multigrid.coarsest import DenseInverse
 from distqcd.multigrid.cycle import Correction, Cycle
 from distqcd.multigrid.levels import CoarseLevel, Couplings, FineLevel, Level, Mass
-from distqcd.multigrid.settings import Multigrid, plan_for
+from distqcd.multigrid.settings import Multigrid, Plan, plan_for
 from distqcd.solvers.gcr import GCR
 from distqcd.solvers.polynomial import approximate_inverse, bind_polynomial, least_residual
 
 _KEPT_DIRECTIONS = 4
-# The set-up's peak memory, in near-null vectors of one parity.
-SET_UP_VECTORS = 14
+# A set-up serves any heavier quark, and lighter ones up to this ratio of kappas and fall in twist.
+NEARBY_KAPPA, _NEARBY_TWIST = 1.02, 0.01
 # The degrees of the smoothers' residual polynomials, by level, and of the filter.
 _DEGREES, _FILTER_DEGREE = (10, 3, 5), 10
 # Applications of the filter, and then of the cycle that the vectors so far give.
@@ -62,6 +63,15 @@ def _extended(level: Level, vectors: SiteArray) -> Parts:
     return parts
 
 
+def peak_bytes(plan: Plan, operator: DiracOperator) -> float:
+    """Per site: 14 copies of the vectors, 5 of the couplings, and 8 of a dense coarsest level."""
+    lattice, sites = operator.lattice, np.cumprod(np.prod(plan.blocks, axis=1))
+    total = 14 * plan.vectors[0] * operator.record.nbytes / 4
+    total += 5 * 9 * 8 * (4 * np.square(plan.vectors) / sites).sum()
+    rows = 2 * plan.vectors[-1] * lattice.volume / sites[-1] * plan.dense
+    return float(total + 8 * 8 * rows**2 * np.prod(lattice.grid) / lattice.volume)
+
+
 class Hierarchy:
     """For the links of `operator` as they are now. It refers to neither."""
 
@@ -74,8 +84,8 @@ class Hierarchy:
         self._made, self._daggered = _twist(operator), operator.daggered
         self._mu_factor = settings.mu_factor or (1.0 if self.plan.dense else _MU_FACTOR)
         fine, count = FineLevel(operator), self.plan.vectors[0]
-        vector_bytes = lattice.bytes_per_parity(operator.record.at(Precision.SINGLE), count)
-        lattice.placement.require_memory(SET_UP_VECTORS * vector_bytes, "the multigrid set-up")
+        needed = peak_bytes(self.plan, operator) * lattice.local_volume
+        lattice.placement.require_memory(int(needed), "the multigrid set-up")
         self.blocks: list[Blocks] = old.blocks if old else []
         for block, n in zip(self.plan.blocks, self.plan.vectors, strict=True) if not old else ():
             self.blocks.append(
@@ -86,20 +96,21 @@ class Hierarchy:
         random = random_stream(lattice, 0, "near-null vectors")
         lattice.bind(gaussian_noise, ODD, noise.columns, Precision.DOUBLE, noise, random)()
         probe = converted(lattice, noise[:1], Precision.SINGLE)
-        vectors = old.vectors if old and old.vectors else noise
+        vectors = old._vectors if old and old._vectors else noise
         _filter(fine, vectors, _REFRESHING_FILTERS if old else _FILTERS)
         self._coarsen(fine, vectors, probe)
         for _ in range(0 if old else _BOOTSTRAPS):
             self._invert_roughly(operator, vectors)
             self._coarsen(fine, vectors, probe)
-        self.vectors: SiteArray | None = vectors if settings.follow else None
+        self.follows = settings.follow
+        self._vectors: SiteArray | None = vectors if settings.follow else None
         lattice.device.synchronize()
         self.seconds = time.perf_counter() - started
 
     def _coarsen(self, level: Level, vectors: SiteArray, probe: SiteArray) -> None:
         self.prolongators: list[Prolongator] = []
         self.couplings: list[Couplings] = []
-        self._corrections = Derived(limit=2)
+        self._corrections = Derived(limit=4)
         self._smoothers = [approximate_inverse(least_residual(level, probe, _DEGREES[0]))]
         for blocks, following in zip(self.blocks, [*self.blocks[1:], None], strict=True):
             cancellation_point()
@@ -133,6 +144,13 @@ class Hierarchy:
         return Correction(
             self.prolongators[k],
             Cycle(CoarseLevel(sites, couplings), self._smoothers[k + 1], below),
+        )
+
+    def serves(self, operator: DiracOperator) -> bool:
+        twist = _twist(operator) if isinstance(operator, WilsonType) else 0
+        return (
+            operator.kappa <= NEARBY_KAPPA * self.kappa
+            and abs(twist) > abs(self._made) - _NEARBY_TWIST
         )
 
     def mass_of(self, operator: WilsonType) -> Mass:

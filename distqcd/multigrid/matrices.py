@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from distqcd.errors import ConvergenceError
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import Ints
 from distqcd.fields.step import Step
@@ -159,13 +160,14 @@ def product(lattice: Lattice, a: Array, b: Array, *, adjoint: bool = False) -> A
 
 
 def inverse(lattice: Lattice, matrices: Array, *, of_cholesky: bool = False) -> Array:
-    """Of each matrix, or of its lower Cholesky factor."""
-    device = lattice.device
-    if not matrices.size:
-        return matrices
-    if lattice.reproducible:
-        linalg, matrices = np.linalg, device.to_host(matrices)
-    else:
-        linalg = device.linalg
-    found = linalg.inv(linalg.cholesky(matrices) if of_cholesky else matrices)
+    """Of each matrix, or of its lower Cholesky factor. Collective."""
+    device, found = lattice.device, matrices
+    linalg = np.linalg if lattice.reproducible else device.linalg
+    with lattice.comm.agreed(), np.errstate(over="ignore", invalid="ignore"):
+        try:
+            if matrices.size:
+                found = device.to_host(matrices) if lattice.reproducible else matrices
+                found = linalg.inv(linalg.cholesky(found) if of_cholesky else found)
+        except np.linalg.LinAlgError:
+            raise ConvergenceError("multigrid broke down: the operator may be singular") from None
     return device.shared(found.astype(np.complex64, order="C", copy=False))

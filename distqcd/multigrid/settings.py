@@ -33,7 +33,9 @@ class Multigrid:
     follow: bool = False
 
     def __post_init__(self) -> None:
-        single = isinstance(self.blocks, str) or any(isinstance(n, Integral) for n in self.blocks)
+        single = not isinstance(self.blocks, list | tuple) or any(
+            isinstance(n, Integral) for n in self.blocks
+        )
         given = [self.blocks] if single else self.blocks
         blocks = tuple(parse_extents(each, "multigrid block") for each in given)  # type: ignore[arg-type]
         vectors = tuple(
@@ -105,7 +107,8 @@ def plan_for(settings: Multigrid, lattice: Lattice, colors: int) -> Plan:
         if any(n % size for n, size in zip(local, blocks[k], strict=True)):
             raise InputError(
                 f"the multigrid block {show(blocks[k])} does not divide the local lattice"
-                f" {show(local)} of level {k + 1}: choose other blocks or another grid"
+                f" {show(local)} of level {k + 1}: choose other blocks, fewer levels, or a"
+                " grid that cuts between blocks"
             )
         available = components * math.prod(blocks[k])
         if k == len(vectors):
