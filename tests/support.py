@@ -44,6 +44,12 @@ def random_field(local=NO_LANES, grid=GRID, colors=3, roughness=0.35, **placemen
     return links, dq.GaugeField.from_numpy(links, grid=grid, **placement)
 
 
+def answers(data, file):
+    facts = json.loads((data / f"measurements/{file}.json").read_text())
+    U = dq.load(data / "gauge" / facts["gauge"], comm=FILE_COMM)
+    return U, facts["upstream"], facts["suggested_rtol"]
+
+
 def random_quarks(operator, *batch, seed=5):
     shape = (*batch, *operator.lattice.shape[::-1], *operator.record.shape)
     return reference.gaussian(shape, np.random.default_rng(seed))

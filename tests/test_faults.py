@@ -62,7 +62,7 @@ def test_ranks_with_different_options():
     result = subprocess.run(
         ["mpiexec", *part(5), ":", *part(6)], capture_output=True, text=True, timeout=60
     )
-    assert_refused(result, "different values of beta: 5.0 on rank 0, and 6.0 on rank 1")
+    assert_refused(result, "different values of beta: 5 on rank 0, and 6 on rank 1")
 
 
 @pytest.mark.mpi

@@ -1,15 +1,14 @@
-import json
 
 import numpy as np
 import pytest
 import reference
 from support import (
-    FILE_COMM,
     GRID,
     GRIDS,
     LOCALS,
     NO_LANES,
     SOME_LANES,
+    answers,
     distance,
     name,
     random_field,
@@ -18,12 +17,6 @@ from support import (
 import distqcd as dq
 
 pytestmark = pytest.mark.mpi
-
-
-def answers(data, file):
-    facts = json.loads((data / f"measurements/{file}.json").read_text())
-    U = dq.load(data / "gauge" / facts["gauge"], comm=FILE_COMM)
-    return U, facts["upstream"], facts["suggested_rtol"]
 
 
 def test_the_flow_equals_milcs(data):
@@ -69,7 +62,8 @@ def test_the_flow_descends_its_action_at_third_order(action, colors):
     assert distance(coarse, exact) / distance(fine, exact) == pytest.approx(8, rel=0.25)
     adaptive = dq.Flow(U, action, tolerance=1e-6, step=0.1)
     assert distance(adaptive.advance_to(0.16), exact) < 1e-5
-    assert 4 < adaptive.steps < 60
+    (loose := dq.Flow(U, action, tolerance=1e-3)).advance_to(0.16)
+    assert adaptive.steps > 4 * loose.steps
     assert np.array_equal(U.to_numpy(), links)
 
 

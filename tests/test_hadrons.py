@@ -1,4 +1,3 @@
-import json
 
 import numpy as np
 import pytest
@@ -7,11 +6,11 @@ from mpi4py import MPI
 from reference import GAMMA, GAMMA5
 from support import (
     COMM,
-    FILE_COMM,
     GRIDS,
     LOCALS,
     NO_LANES,
     SOME_LANES,
+    answers,
     distance,
     name,
     random_field,
@@ -23,12 +22,6 @@ import distqcd as dq
 pytestmark = pytest.mark.mpi
 ANISOTROPIC = {"xi0": 2.464, "nu": 0.95}
 CLOVER = {**ANISOTROPIC, "mass": 1 / 0.23 - 4, "csw": 0.91, "csw_t": 1.07}
-
-
-def answers(data, file):
-    facts = json.loads((data / f"measurements/{file}.json").read_text())
-    U = dq.load(data / "gauge" / facts["gauge"], comm=FILE_COMM)
-    return U, facts["upstream"], facts["suggested_rtol"]
 
 
 def by_site(S):

@@ -118,7 +118,9 @@ class DiracOperator(ABC):
     ) -> None:
         if foreign:
             raise InputError(f"{next(iter(foreign))} is no parameter of {type(self).__name__}")
-        require_periodic(links, "a quark operator")
+        # Making an operator is not collective. Links from a file have been counted already.
+        if not isinstance(links, GaugeField) or links.derived.holds(links.version, "census"):
+            require_periodic(links, "a quark operator")
         if not isinstance(smearing, Stout | None):
             raise InputError(f"smearing must be a Stout, not {smearing!r}")
         self.gauge_field, self.lattice, self.smearing = links, links.lattice, smearing
@@ -244,6 +246,7 @@ class DiracOperator(ABC):
         field.require_on(self.lattice, self.record)
         if not self._agreed:
             self.lattice.comm.require_same(**self.description())
+            require_periodic(self.gauge_field, "a quark operator")
             self._agreed = True
 
     def bind_hop(

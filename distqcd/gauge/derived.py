@@ -15,6 +15,9 @@ class Derived:
         self._version, self._limit = -1, limit
         self._values: dict[Hashable, Any] = {}
 
+    def holds(self, version: int, key: Hashable) -> bool:
+        return version == self._version and key in self._values
+
     def get(self, version: int, key: Hashable, build: Callable[[], T]) -> T:
         """What `build` returns for this version of the links."""
         if version != self._version:

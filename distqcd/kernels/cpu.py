@@ -99,8 +99,7 @@ class CPU(Device):
             key = f"{self._command}{self._macros}{source}"
             with private_copy(cached(key, partial(self._compile, source)), ".so") as path:
                 self._functions[program] = ctypes.CDLL(path).run
-        pointers = (array.ctypes.data_as(ctypes.c_void_p) for array in (record, extents))
-        return partial(self._functions[program], *pointers)
+        return partial(self._functions[program], record.tobytes(), extents.tobytes())
 
     def _slots_per_row(self, domain: Domain, lanes: int) -> int:
         return lanes if domain.items else 0
