@@ -1,4 +1,4 @@
-"""Draw performance.png from the tables of performance.md."""
+"""Draw the plots from the tables of performance.md."""
 
 import re
 from pathlib import Path
@@ -23,3 +23,17 @@ axes.set(xlabel="QUDA's time / distqcd's time, on one H200", ylim=(len(rows) - 0
 axes.margins(x=0.08)
 axes.tick_params(axis="y", labelsize=8)
 figure.savefig(page.with_suffix(".png"), dpi=110)
+
+CRITICAL_KAPPA = 0.1352
+lines = re.findall(r"^\| `multigrid-clover-24x48-([\d.]+)`(.*)", page.read_text(), re.MULTILINE)
+masses = [0.5 / float(kappa) - 0.5 / CRITICAL_KAPPA for kappa, _ in lines]
+solve, _, setup, _, krylov, _ = zip(
+    *(map(float, rest.strip("| ").split("|")) for _, rest in lines), strict=True
+)
+figure = Figure(figsize=(6, 4), layout="constrained")
+axes = figure.subplots()
+for label, seconds in {"Krylov": krylov, "multigrid": solve, "its set-up": setup}.items():
+    axes.plot(masses, seconds, "o-", label=label)
+axes.set(xlabel="bare quark mass", ylabel="seconds on one H100", xlim=(0, None), ylim=(0, None))
+axes.legend()
+figure.savefig(page.with_name("light_quarks.png"), dpi=110)

@@ -52,7 +52,7 @@ def test_every_rank_exits_with_an_error(tmp_path):
     (tmp_path / "cfg").write_bytes(b"BEGIN_HEADER\n")
     wrapper = "import os, sys; print(os.spawnv(os.P_WAIT, sys.executable, sys.argv[1:]))"
     result = run("-c", wrapper, sys.executable, "-m", "distqcd", "info", tmp_path / "cfg", ranks=4)
-    assert result.stdout.split() == ["1"] * 4
+    assert "".join(result.stdout.split()) == "1111"
     assert result.stderr.count("truncated") == 1
 
 

@@ -33,7 +33,7 @@ from distqcd.fields.faces import FaceBuffers, Neighbours, bind_stencil
 from distqcd.fields.linear import Store
 from distqcd.fields.precision import Precision
 from distqcd.fields.step import Step
-from distqcd.fields.sums import _store_numbers, bind_fold
+from distqcd.fields.sums import bind_fold
 
 pytestmark = pytest.mark.mpi
 MASKS = ["".join(axes) for count in range(5) for axes in itertools.combinations("xyzt", count)]
@@ -136,12 +136,16 @@ def test_three_deep_halos_over_every_transport(transport):
     assert distance(M @ M.field(v), reference.asqtad(links, v, 0.1, 0.9)) < 1e-14
 
 
+def store_total(thread, out):
+    out[thread.column] = thread.totals[0]
+
+
 def test_direct_halos_and_sums_replay_without_the_host():
     M = dq.Wilson(random_field(self_exchange="t", transport="direct")[1], kappa=0.13)
     field, device = M.field(random_quarks(M, 2)), M.lattice.device
     out, totals = field.zeros_like(), device.zeros((2, 1), np.float64)
     step = M.bind_rows(0, field.halves, Store(out.halves[0])) + bind_norm2(M.lattice, out.halves[0])
-    step = bind_fold(M.lattice, step, _store_numbers, totals)
+    step = bind_fold(M.lattice, step, store_total, totals)
     assert not step.needs_host
     replay = device.replayed(step)
     for factor in (1, 2, 3):
