@@ -1,5 +1,6 @@
 """Tests marked `mpi` run on any number of ranks; the others only in a one-rank run."""
 
+import itertools
 import os
 import sys
 import tempfile
@@ -16,6 +17,7 @@ skipped_mpi_tests = []
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "gpu"], default="cpu", help="where to compute")
+    parser.addoption("--thin", action="store_true", help="a third of the cases on several ranks")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -37,6 +39,10 @@ def pytest_collection_modifyitems(config, items):
     if communicator().size > 1:
         config.hook.pytest_deselected(items=[i for i in items if not i.get_closest_marker("mpi")])
         items[:] = [item for item in items if item.get_closest_marker("mpi")]
+        if config.getoption("--thin"):
+            groups = (list(cases) for _, cases in itertools.groupby(items, lambda i: i.function))
+            first = communicator().size % 3
+            items[:] = [case for cases in groups for case in cases[first % len(cases) :: 3]]
 
 
 @pytest.hookimpl(wrapper=True)
