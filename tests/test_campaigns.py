@@ -93,6 +93,21 @@ def test_a_rerun_skips_finished_files_and_refuses_other_parameters(files, monkey
         invoke("flow", *files, *job)
 
 
+def test_a_quark_that_fails_keeps_those_before_it_and_is_tried_again(files):
+    job = (
+        "spectrum",
+        *files[:2],
+        "--action=wilson",
+        "--kappa=0.02,0.15",
+        "--sources=2",
+        "--out=X.h5",
+    )
+    assert_refused(result := distqcd(*job, "--max-iterations=12", "--json"), "kappa", "0.15")
+    kept, whole = json.loads(result.stdout), invoke(*job)
+    assert kept["averages"] == whole["averages"][:1]
+    assert [len(each["configurations"]) for each in (kept, whole)] == [2, 4]
+
+
 def test_a_corrected_lattice_is_not_answered_from_old_results(data, tmp_path):
     job = "flow", data / "gauge/julia_su3_4422.ildg", "--time=0", "--out", tmp_path / "X.h5"
     invoke(*job, "--lattice=2x2x4x4")
@@ -179,6 +194,7 @@ def test_walls_noise_and_random_positions(files):
         ("spectrum --gammas=g5,g6", "no spin matrix"),
         ("spectrum --sink=both", "need a smearing width"),
         ("spectrum --smear-width=9 --smear-steps=20", "would roughen"),
+        ("spectrum --seed=3", "needs something random"),
         ("spectrum --out=X.csv", "must end in .h5"),
         ("flow --time=1 --step=0.5", "unstable"),
         ("flow --time=1e9", "the limit is"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,19 @@ from distqcd.cli.resident import GaugeFiles, Loaded
 from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.comm.grid import show
-from distqcd.errors import DistqcdError, InputError
+from distqcd.errors import ConvergenceError, DistqcdError, InputError
 from distqcd.gauge.field import GaugeField
 from distqcd.io.atomic import require_writable
 from distqcd.io.checksums import hexadecimal
 from distqcd.io.results import Document, Results, file_stamp, printable
+
+
+class UnfinishedError(ConvergenceError):
+    """The `results` that a file did give are reported, but not stored as finished."""
+
+    def __init__(self, cause: str, results: list[Document]) -> None:
+        super().__init__(cause)
+        self.results = results
 
 
 def _kind(links: GaugeField) -> str:
@@ -59,7 +67,7 @@ class Campaign:
         self._results = self._open()
         for path in (self._out, self._results.folder / "part"):
             require_writable(path)
-        return next(iter(self._results.known), None)
+        return next(iter(self._results.known.values()), None)
 
     def _stored(self, question: Callable[..., Any], *arguments: object) -> Any:
         return (
@@ -71,14 +79,17 @@ class Campaign:
     def _stamp(self, path: Path) -> Document:
         return {"file": file_stamp(path), **self._reading}
 
-    def _finished(self, results: Results, path: Path) -> Document | None:
+    def _is_finished(self, results: Results, path: Path) -> bool:
         """Without reading the gauge file."""
-        part = results.stored(path)
-        return part if part and part["stamp"] == self._stamp(path) else None
+        return (results.facts_of(path) or {}).get("stamp") == self._stamp(path)
 
-    def _measure(
+    def _parts(
         self, path: Path, following: Path | None, measure: Callable[[Loaded], Any]
-    ) -> Document:
+    ) -> Iterator[Document]:
+        """The file's one part. If it is unfinished, its error follows it."""
+        if self._stored(self._is_finished, path):
+            yield self._stored(Results.stored, path)
+            return
         stamp = communicator().on_root(lambda: self._stamp(path))
         loaded = self._reader.read(path, following)
         links = loaded.links
@@ -91,17 +102,23 @@ class Campaign:
             "plaquette": links.derived.get(links.version, "plaquette", links.plaquette),
         }
         earlier = self._stored(Results.with_same_links, path, facts)
-        part = facts | {"results": earlier["results"] if earlier else measure(loaded)}
+        try:
+            part = facts | {"results": earlier["results"] if earlier else measure(loaded)}
+        except UnfinishedError as error:
+            if error.results:
+                self._first = self._first or facts
+                yield facts | {"results": error.results}
+            raise
         self._stored(Results.add, path, part)
         self._first = self._first or facts
-        return part
+        yield part
 
     def run(self, measure: Callable[[Loaded], Any], keep: Callable[[Document], Document]) -> None:
         """`keep` takes what the report needs from a part."""
         on_root, faults = communicator().on_root, defaultdict[str, list[str]](list)
         self._first = on_root(self._begin) if self._out else None
         files = on_root(lambda: list({path.absolute(): path for path in self._files}.values()))
-        todo = self._stored(lambda results: [p for p in files if not self._finished(results, p)])
+        todo = self._stored(lambda results: [p for p in files if not self._is_finished(results, p)])
         todo = files if todo is None else todo
         if skipped := len(files) - len(todo):
             console.announce(f"{skipped} of {len(files)} files are finished already")
@@ -111,10 +128,8 @@ class Campaign:
         ) as bar:
             for path in files:
                 try:
-                    part = self._stored(self._finished, path) or self._measure(
-                        path, following.get(path), measure
-                    )
-                    self.done.append(keep(part))
+                    for part in self._parts(path, following.get(path), measure):
+                        self.done.append(keep(part))
                 except DistqcdError as error:
                     faults[str(error)].append(str(path))
                     if path in following:

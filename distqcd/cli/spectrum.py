@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 
 from distqcd.bench.memory import propagator_bytes
 from distqcd.cli.actions import Parameters, action_options, describe, operator_maker, parameter_sets
-from distqcd.cli.campaign import Campaign
+from distqcd.cli.campaign import Campaign, UnfinishedError
 from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.hadron_options import hadron_options, spectroscopy
 from distqcd.cli.options import PATH, campaign_options, choice, common_options
@@ -86,12 +87,18 @@ class _Job:
         seed, checksum = self.hadrons.seed, loaded.header.found_checksum
         operators = [loaded.operator(self.make, parameters) for parameters in self.quarks]
         solve = partial(self._solutions, operators, hexadecimal(checksum).replace(" ", ""))
-        results = self.hadrons.measure(operators, checksum[0], solve)
-        for parameters, operator, result in zip(self.quarks, operators, results, strict=True):
-            result.update(parameters=parameters, lattice=operator.lattice.shape, seed=seed)
+        results, failure = self.hadrons.measure(operators, checksum[0], solve)
+        for k, (operator, result) in enumerate(zip(operators, results, strict=False)):
+            result.update(parameters=self.quarks[k], lattice=operator.lattice.shape, seed=seed)
             if isinstance(operator, Gorkov) and self.noise:
                 noise = gaussian_source(operator, seed=seed, step=checksum[0], columns=self.noise)
-                result["observables"] = two_color_observables(operator, noise, **self.settings)
+                try:
+                    result["observables"] = two_color_observables(operator, noise, **self.settings)
+                except ConvergenceError as error:
+                    results, failure = results[:k], f"for {describe(self.quarks[k])}, {error}"
+                    break
+        if failure:
+            raise UnfinishedError(failure, results)
         return results
 
 
@@ -162,6 +169,8 @@ def spectrum(
     quarks, hadrons = parameter_sets(action, options), spectroscopy(options)
     if noise is not None and action != "gorkov":
         raise InputError(f"--noise is no parameter of the action {action}")
+    if options["seed"] is not None and action != "gorkov" and not hadrons.is_random:
+        raise InputError("--seed needs something random: --position random, --sources or noise")
     settings = Settings(
         tolerance=options["tolerance"],
         method=method_of(options),
@@ -206,8 +215,8 @@ def spectrum(
 
     entries = [each["entries"] for each in campaign.done]
     spectra = [
-        Spectrum(list(each), local_sink=hadrons.sink != "smeared")
-        for each in zip(*entries, strict=True)
+        Spectrum(list(filter(None, of_quark)), local_sink=hadrons.sink != "smeared")
+        for of_quark in itertools.zip_longest(*entries)
     ]
     if spectra and as_json:
         print_json(

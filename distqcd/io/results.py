@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -58,8 +58,9 @@ class Results:
             raise InputError(f"the output {out} must end in {' or '.join(_SUFFIXES)}")
         self.out, self.folder, self._replica = out, out.with_suffix(".parts"), replica
         self._parameters = json.loads(json.dumps(plain(parameters)))
-        # Each part without its results.
-        self.known = list(self._scan())
+        # The facts of each part: all but its results and parameters.
+        self.known: dict[Path, Document] = {}
+        self._scan()
         if out.exists() and not self.known:
             raise InputError(
                 f"{out} exists, but {self.folder} holds no results: choose another --out"
@@ -85,9 +86,13 @@ class Results:
             )
         return part
 
-    def _scan(self) -> Iterator[Document]:
-        for path in self.folder.glob("[!.]*.result.json"):
-            yield self._read(path) | {"results": None, "parameters": None, "path": path}
+    def _facts(self, part: Path) -> Document:
+        if part not in self.known:
+            self.known[part] = self._read(part) | {"results": None, "parameters": None}
+        return self.known[part]
+
+    def _scan(self) -> None:
+        self.known = {part: self._facts(part) for part in self.folder.glob("[!.]*.result.json")}
 
     def _label(self, path: Path) -> Label:
         name = os.path.relpath(path.parent.resolve() / path.name, self.out.parent.resolve())
@@ -97,6 +102,9 @@ class Results:
     def _part_for(self, path: Path) -> Path:
         replica, number = self._label(path)
         return self.folder / f"{number:06d}.{digest(replica)[:12]}.result.json"
+
+    def facts_of(self, path: Path) -> Document | None:
+        return self._facts(part) if (part := self._part_for(path)).exists() else None
 
     def stored(self, path: Path) -> Document | None:
         """The part with this file's replica and number."""
@@ -109,12 +117,12 @@ class Results:
                 f"{path} is not the configuration {own['configuration']} that was measured before:"
                 f" delete {self._part_for(path)}, or choose another --out"
             )
-        others = (self._read(each["path"]) for each in self.known if _same_links(each, facts))
+        others = (self._read(part) for part, each in self.known.items() if _same_links(each, facts))
         return own or next(others, None)
 
     def add(self, path: Path, part: Document) -> None:
         (replica, number), destination = self._label(path), self._part_for(path)
-        for each in self.known:
+        for each in self.known.values():
             if (
                 each["configuration"] == number
                 and each["replica"] != replica
@@ -125,9 +133,10 @@ class Results:
         labels = {"replica": replica, "configuration": number, "parameters": self._parameters}
         part = plain({"format_version": FORMAT_VERSION, **labels, **part})
         with exclusive(self.folder, _LOCK_SECONDS):
-            next(self._scan(), None)  # Another job may have begun with other parameters.
+            if not self.known:
+                self._scan()  # Another job may have begun with other parameters.
             write_json(destination, part | {"digest": digest(part)})
-        self.known.append(part | {"results": None, "path": destination})
+        self.known[destination] = part | {"results": None, "parameters": None}
 
     def _require_complete(self, parts: list[Document]) -> None:
         import h5py
@@ -148,9 +157,10 @@ class Results:
         import h5py
 
         with exclusive(self.folder, _LOCK_SECONDS):
-            if not (
-                parts := sorted(self._scan(), key=lambda p: (p["replica"], p["configuration"]))
-            ):
+            self._scan()
+            known = self.known
+            paths = sorted(known, key=lambda p: (known[p]["replica"], known[p]["configuration"]))
+            if not (parts := [known[path] for path in paths]):
                 return
             self._require_complete(parts)
             with replacing(self.out) as draft, h5py.File(draft, "w", locking=False) as file:
@@ -161,8 +171,8 @@ class Results:
                     {**shared, **{name: [part[name] for part in parts] for name in _LABELS}}
                 )
                 datasets: dict[str, Any] = {}
-                for row, part in enumerate(parts):
-                    for name, values in arrays(self._read(part["path"])).items():
+                for row, path in enumerate(paths):
+                    for name, values in arrays(self._read(path)).items():
                         array = np.asarray(values)
                         if not row:
                             datasets[name] = file.create_dataset(

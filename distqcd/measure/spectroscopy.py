@@ -11,7 +11,7 @@ import numpy as np
 
 from distqcd.dirac.operator import DiracOperator
 from distqcd.dirac.wilson import Clover, Wilson
-from distqcd.errors import InputError
+from distqcd.errors import ConvergenceError, InputError
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.random import uniform
 from distqcd.fields.sums import Floats
@@ -58,6 +58,10 @@ class Spectroscopy:
             raise InputError("several sources need random positions")
         for pair in self.gammas:
             list(map(gamma_matrix, pair))
+
+    @property
+    def is_random(self) -> bool:
+        return self.position is None or self.source == "noise"
 
     def require_suited(self, operator: DiracOperator) -> None:
         site_of(operator.lattice.shape, self.position or ORIGIN)
@@ -117,9 +121,12 @@ class Spectroscopy:
 
     def measure(
         self, operators: Sequence[DiracOperator], key: int, solve: Solve
-    ) -> list[dict[str, Any]]:
-        """For each quark, means over the sources. `key` sets the random numbers."""
-        first, smear = operators[0], None
+    ) -> tuple[list[dict[str, Any]], str | None]:
+        """Means over the sources for each quark before any that fails, and why that one failed.
+
+        `key` sets the random numbers.
+        """
+        first, smear, failure = operators[0], None, None
         self.require_suited(first)
         if self.width is not None:
             links = self.ape(first.gauge_field) if self.ape else first.gauge_field
@@ -142,8 +149,12 @@ class Spectroscopy:
         for hit, (source, at) in enumerate(self._sources(first, key, smear)):
             earlier: dict[str, list[QuarkField]] = {tag: [] for tag in sinks}
             solutions = solve(source, hit, at)
-            for operator, result in zip(operators, results, strict=True):
-                solution = next(solutions)
+            for k, (operator, result) in enumerate(zip(operators, results, strict=False)):
+                try:
+                    solution = next(solutions)
+                except ConvergenceError as error:
+                    results, failure = results[:k], str(error)
+                    break
                 for tag, sink in sinks.items():
                     quark = sink(solution) if sink else solution
                     for name, values in self._contract(operator, quark, earlier[tag], at):
@@ -154,4 +165,6 @@ class Spectroscopy:
                 result["iterations"] = max(result["iterations"], solution.iterations.max())
                 result["seconds"] += solution.seconds
                 del solution, quark
-        return [{**each, "residual": np.max(each["residuals"])} for each in results]
+            if not results:
+                break
+        return [{**each, "residual": np.max(each["residuals"])} for each in results], failure
