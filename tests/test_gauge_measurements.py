@@ -10,7 +10,9 @@ from support import (
     answers,
     distance,
     name,
+    random_direction,
     random_field,
+    slope,
 )
 
 import distqcd as dq
@@ -64,6 +66,24 @@ def test_the_flow_descends_its_action_at_third_order(action, colors):
     (loose := dq.Flow(U, action, tolerance=1e-3)).advance_to(0.16)
     assert adaptive.steps > 4 * loose.steps
     assert np.array_equal(U.to_numpy(), links)
+
+
+@pytest.mark.parametrize(("action", "weights"), [("wilson", [1]), ("symanzik", [5 / 3, -1 / 12])])
+def test_the_open_flow_descends_an_action_whose_loops_in_the_ends_count_half(action, weights):
+    links = random_field()[0]
+    links[-1, ..., 3, :, :] = 0
+
+    def value(links):
+        ends = links[[0, -1]] * np.array([1, 1, 1, 0])[:, None, None]
+        whole, within = (reference.gauge_action(each, 3, *weights) for each in (links, ends))
+        return whole - within / 2
+
+    flow = dq.Flow(dq.GaugeField.from_numpy(links, grid=GRID), action)
+    velocity = (flow.advance_to(1e-7).to_numpy() - links) @ reference.dagger(links) / 1e-7
+    velocity[[0, -1], ..., :3, :, :] /= 2
+    X = random_direction(links)
+    found = np.einsum("...ab,...ba", X, velocity).sum().real
+    assert found == pytest.approx(slope(value, links, X), rel=1e-4)
 
 
 @pytest.mark.parametrize("local", LOCALS, ids=name)

@@ -77,6 +77,20 @@ def test_through_stout_links(quarks, directions):
     assert distance(M @ M.field(X), quarks.apply(smeared(U.to_numpy()), X)) < 1e-14
 
 
+def test_on_an_anisotropic_lattice():
+    def make(U):
+        return dq.Clover(U, mass=0.1, csw=1.2, csw_t=0.7, xi0=2.4, nu=0.9)
+
+    def action(links):
+        M = make(dq.GaugeField.from_numpy(links, grid=GRID))
+        return np.vdot(Y, (M @ M.field(X)).to_numpy()).real
+
+    links, U = random_field()
+    M = make(U)
+    Y, X = (random_quarks(M, seed=seed) for seed in (1, 2))
+    assert_is_gradient(M.gradient(M.field(Y), M.field(X)), action, links)
+
+
 def test_hisq_for_two_colours_with_several_naik_epsilons_in_one_pass():
     links, U = random_field(colors=2)
     operators = [dq.HISQ(U, mass=0.1, naik_epsilon=epsilon) for epsilon in (0, -0.2)]
