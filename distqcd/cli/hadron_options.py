@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from distqcd.cli.options import Command, choice
+from distqcd.cli.options import choice, options_from
 from distqcd.errors import InputError
 from distqcd.gauge.projected_smearing import APE
 from distqcd.measure.kinematics import ORIGIN
@@ -31,12 +31,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "gammas": {"multiple": True, "metavar": "SINK,SOURCE", "help": "Another meson, as gtg5,g5."},
     "unequal-masses": {"is_flag": True, "help": "Also pair each quark with those before it."},
 }
-
-
-def hadron_options(command: Command) -> Command:
-    for name, attributes in reversed(_OPTIONS.items()):
-        command = click.option(f"--{name}", **attributes)(command)
-    return command
+hadron_options = options_from(_OPTIONS)
 
 
 def _groups(texts: tuple[str, ...], size: int, what: str, kind: Any) -> tuple[Any, ...]:

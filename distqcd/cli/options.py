@@ -55,6 +55,19 @@ def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
+def options_from(
+    table: dict[str, dict[str, Any]], prefix: str = ""
+) -> Callable[[Command], Command]:
+    """A decorator that adds an option for each name and its attributes."""
+
+    def add(command: Command) -> Command:
+        for name, attributes in reversed(table.items()):
+            command = click.option(f"--{prefix}{name.replace('_', '-')}", **attributes)(command)
+        return command
+
+    return add
+
+
 def _read_job(context: click.Context, _own: click.Parameter, path: Path | None) -> None:
     """A service's defaults lie under the file, and a client's options (`obj`) over it."""
     job = {} if path is None else read_job(path, context.command)
@@ -102,14 +115,11 @@ def placement_options(command: Command) -> Command:
         placement = {name: options.pop(name) for name in _PLACEMENT_OPTIONS}
         command(placement=placement, **options)
 
-    decorated: Command = gathered
-    for name, attributes in reversed(_PLACEMENT_OPTIONS.items()):
-        decorated = click.option(f"--{name.replace('_', '-')}", **attributes)(decorated)
-    return decorated
+    return options_from(_PLACEMENT_OPTIONS)(gathered)
 
 
-def dry_run_options(command: Command) -> Command:
-    """Add `dry_run`, which is None in a real run."""
+def common_options(command: Command) -> Command:
+    """Add `placement`, `as_json`, --job and `dry_run`, which is None in a real run."""
 
     @click.option("--dry-run", is_flag=True, help="Check the job, and print its grid and memory.")
     @click.option("--ranks", type=click.IntRange(1, 1 << 20), help="For --dry-run.  [default: 1]")
@@ -122,9 +132,4 @@ def dry_run_options(command: Command) -> Command:
         plan = DryRun(ranks or launched().size, options["placement"], options["as_json"])
         command(dry_run=plan if dry_run else None, **options)
 
-    return planned
-
-
-def common_options(command: Command) -> Command:
-    """Add `placement`, `as_json`, --job and `dry_run`."""
-    return json_option(job_option(placement_options(dry_run_options(command))))
+    return json_option(job_option(placement_options(planned)))

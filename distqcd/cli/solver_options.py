@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from distqcd.cli.job_file import Listed
-from distqcd.cli.options import Command
+from distqcd.cli.options import options_from
 from distqcd.errors import InputError
 from distqcd.inversion.low_modes import Deflation
 from distqcd.inversion.strategy import MethodLike, method_named
@@ -23,12 +23,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "vectors": {"type": Listed(click.INT), "metavar": "N[,N]", "help": "By coarse level."},
     "mu_factor": {"type": float, "help": "Of the twisted mass on the coarsest level."},
 }
-
-
-def multigrid_options(command: Command) -> Command:
-    for name, attributes in reversed(_OPTIONS.items()):
-        command = click.option(f"--mg-{name.replace('_', '-')}", **attributes)(command)
-    return command
+multigrid_options = options_from(_OPTIONS, "mg-")
 
 
 def method_of(options: dict[str, Any]) -> MethodLike:

@@ -10,11 +10,7 @@ import numpy as np
 from distqcd.cli.output import print_table, with_error
 from distqcd.comm import console
 from distqcd.fields.sums import Floats
-from distqcd.measure.effective_mass import (
-    effective_mass,
-    falling_mass,
-    plateau,
-)
+from distqcd.measure.effective_mass import effective_mass, falling_mass, mean_over, plateau
 from distqcd.measure.mesons import pcac_mass
 from distqcd.measure.statistics import Estimate, jackknife
 
@@ -38,20 +34,19 @@ class Spectrum:
     def __init__(self, configurations: list[Configuration], *, local_sink: bool) -> None:
         self.configurations, self.parameters = configurations, configurations[0]["parameters"]
         self._samples = self._stacked("correlators")
-        self._light = {"pion": self._samples["pion"]}
+        light = {"pion": self._samples["pion"]}
         if "a0" in self._samples:  # A staggered rho oscillates, so it has no effective mass.
-            self._light["rho"] = np.mean([self._samples[f"rho_{axis}"] for axis in "xyz"], axis=0)
+            light["rho"] = np.mean([self._samples[f"rho_{axis}"] for axis in "xyz"], axis=0)
         # With a chemical potential these quark pairs are charged, and decay as mass - 2 |mu|.
-        self._charged = bool(self.parameters.get("chemical_potential"))
-        self._light = {"charged " * self._charged + name: c for name, c in self._light.items()}
+        charged = bool(self.parameters.get("chemical_potential"))
         self.curves: dict[str, Estimate] = {}
         self.masses: dict[str, Estimate] = {}
         self.windows: dict[str, range] = {}
-        for name, samples in self._light.items():
-            self._add(name, effective_mass, samples, plateau)
-        if "nucleon" in self._samples and not self._charged:
+        for name, samples in light.items():
+            self._add("charged " * charged + name, effective_mass, samples, plateau)
+        if "nucleon" in self._samples and not charged:
             self._add("nucleon", falling_mass, self._samples["nucleon"], _early_plateau)
-        if "axial" in self._samples and local_sink and not self._charged:
+        if "axial" in self._samples and local_sink and not charged:
             pairs = np.stack([self._samples[name] for name in ("axial", "pion")], axis=1)
             self._add("PCAC", _folded_pcac_mass, pairs, plateau)
         self.observables = {
@@ -68,7 +63,7 @@ class Spectrum:
     ) -> None:
         self.windows[name] = times = window(samples.shape[-1])
         self.curves[name] = jackknife(curve, samples)
-        self.masses[name] = jackknife(lambda mean: curve(mean)[times].mean(), samples)
+        self.masses[name] = mean_over(times, curve, samples)
 
     def _stacked(self, key: str) -> dict[str, Any]:
         names = self.configurations[0].get(key, ())

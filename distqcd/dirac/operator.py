@@ -29,7 +29,7 @@ from distqcd.fields.step import Step
 from distqcd.fields.storage import Record, SiteArray
 from distqcd.gauge.algebra import AlgebraField
 from distqcd.gauge.derived import Derived
-from distqcd.gauge.field import GaugeField, require_periodic
+from distqcd.gauge.field import GaugeField, require_gauge_field
 from distqcd.gauge.pullback import Gradient
 from distqcd.gauge.stout import Stout
 from distqcd.kernels.memory import Array
@@ -120,7 +120,7 @@ class DiracOperator(ABC):
             raise InputError(f"{next(iter(foreign))} is no parameter of {type(self).__name__}")
         # Making an operator is not collective. Links from a file have been counted already.
         if not isinstance(links, GaugeField) or links.derived.holds(links.version, "census"):
-            require_periodic(links, "a quark operator")
+            require_gauge_field(links, "a quark operator")
         if not isinstance(smearing, Stout | None):
             raise InputError(f"smearing must be a Stout, not {smearing!r}")
         self.gauge_field, self.lattice, self.smearing = links, links.lattice, smearing
@@ -194,9 +194,13 @@ class DiracOperator(ABC):
 
     @property
     def dagger(self) -> Self:
-        adjoint = copy.copy(self)
-        vars(adjoint)["daggered"] = not self.daggered
-        return adjoint
+        return self._replaced(daggered=not self.daggered)
+
+    def _replaced(self, **attributes: object) -> Self:
+        """It shares the derived fields, so none of them may depend on these attributes."""
+        twin = copy.copy(self)
+        vars(twin).update(attributes)
+        return twin
 
     def kept(self, key: Hashable, build: Callable[[], T]) -> T:
         """`build()`, reused until the links change or other operators on them need the room."""
@@ -246,7 +250,7 @@ class DiracOperator(ABC):
         field.require_on(self.lattice, self.record)
         if not self._agreed:
             self.lattice.comm.require_same(**self.description())
-            require_periodic(self.gauge_field, "a quark operator")
+            require_gauge_field(self.gauge_field, "a quark operator")
             self._agreed = True
 
     def bind_hop(

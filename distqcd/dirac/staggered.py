@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, Self, Unpack
 
 from distqcd.dirac.boundary import crossing_weights
 from distqcd.dirac.hop_links import hop_links
@@ -82,6 +82,9 @@ class Staggered(DiracOperator):
     def long_links(self) -> LinkField:
         """The links of the three-step hop, with its weight and without phases."""
         return long_links(*self.naik_term() or (self.links, 0.0))
+
+    def massless(self) -> Self:
+        return self._replaced(mass=0.0)
 
     def shares_hop_with(self, other: DiracOperator) -> bool:
         """Whether the two differ only in their mass."""

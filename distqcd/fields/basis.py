@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
-from operator import or_
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,9 @@ import numpy.typing as npt
 from distqcd.errors import ConvergenceError
 from distqcd.fields.blas import bind_each
 from distqcd.fields.lattice import Lattice
-from distqcd.fields.layout import PARITIES
+from distqcd.fields.precision import widest
 from distqcd.fields.site import Site
+from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import total
 from distqcd.kernels.control import summed
@@ -26,22 +25,32 @@ Matrix = npt.NDArray[np.complex128]
 _PAIRS_AT_ONCE = 1024
 
 
-def _overlap(site: Site, left: SiteArray, right: SiteArray, width: Divisor) -> None:
+def _overlap(site: Site, left: SiteArray, right: SiteArray, width: Divisor, own: bool) -> None:
     row, column = width.divide(site.column)
-    site.add(dot(site.load(left, column=row), site.load(right, column=column)))
+    site.add(
+        dot(
+            site.load(left) if own else site.load(left, column=row), site.load(right, column=column)
+        )
+    )
+
+
+def bind_overlaps(
+    lattice: Lattice, left: SiteArray, right: SiteArray, *, own: bool = False
+) -> Step:
+    """For all pairs of columns. With `own`, column c of `left` meets only c % right.columns."""
+    columns = left.columns * (1 if own else right.columns)
+    precision = widest(left.record.precision, right.record.precision)
+    arguments = left, right, Divisor.of(right.columns), own
+    return bind_each(lattice, _overlap, left, *arguments, columns=columns, precision=precision)
 
 
 def overlaps(lattice: Lattice, left: SiteArray, right: SiteArray) -> Matrix:
     """left^+ right, over all ranks."""
-    precision = max((each.record.precision for each in (left, right)), key=lambda p: -p.epsilon)
-    rows, width, found = max(1, _PAIRS_AT_ONCE // right.columns), Divisor.of(right.columns), []
-    for first in range(0, left.columns, rows):
-        some = left[first : first + rows]
-        steps = [
-            lattice.bind(_overlap, p, some.columns * right.columns, precision, some, right, width)
-            for p in PARITIES[: 1 + left.whole]
-        ]
-        found.append(total(lattice, reduce(or_, steps)).view(complex).reshape(some.columns, -1))
+    rows = max(1, _PAIRS_AT_ONCE // right.columns)
+    steps = (
+        bind_overlaps(lattice, left[k : k + rows], right) for k in range(0, left.columns, rows)
+    )
+    found = [total(lattice, step).view(complex).reshape(-1, right.columns) for step in steps]
     if not np.isfinite(products := np.concatenate(found)).all():
         raise ConvergenceError("the search for low modes broke down: the operator may be singular")
     return products

@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from distqcd.fields.lattice import Lattice
 from distqcd.fields.layout import PARITIES
-from distqcd.fields.precision import Precision
+from distqcd.fields.precision import Precision, widest
 from distqcd.fields.profile import Profiles
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
@@ -28,9 +28,11 @@ def bind_each(
     like: SiteArray,
     *arguments: object,
     active: Array = None,
+    columns: int | None = None,
+    precision: Precision | None = None,
 ) -> Step:
-    """Prepare a function that ignores coordinates, on the sites and in the precision of `like`."""
-    shape = like.columns, like.record.precision
+    """Prepare a function that ignores coordinates on the sites of `like`, which sets defaults."""
+    shape = columns or like.columns, precision or like.record.precision
     steps = [
         lattice.bind(function, parity, *shape, *arguments, active=active)
         for parity in PARITIES[: 1 + like.whole]
@@ -69,8 +71,9 @@ def _copy(site: Site, out: SiteArray, source: SiteArray) -> None:
 def converted(lattice: Lattice, source: SiteArray, precision: Precision) -> SiteArray:
     """A copy in another precision."""
     out = lattice.like(source, precision)
-    wider = min(source, out, key=lambda each: each.record.precision.epsilon)
-    bind_each(lattice, _copy, wider, out, source)()
+    bind_each(
+        lattice, _copy, out, out, source, precision=widest(precision, source.record.precision)
+    )()
     return out
 
 

@@ -26,6 +26,10 @@ class Precision(Enum):
         return float(np.finfo(self.storage).eps)
 
 
+def widest(*precisions: Precision) -> Precision:
+    return min(precisions, key=lambda each: each.epsilon)
+
+
 PrecisionLike = Precision | str
 PRECISION_NAMES = tuple(precision.value for precision in Precision)
 

@@ -168,18 +168,17 @@ class GaugeField(LinkField):
             )
 
 
-def require_periodic(links: object, purpose: str) -> None:
+def require_gauge_field(links: object, purpose: str, *, allow_open: bool = False) -> None:
     """Collective."""
     if not isinstance(links, GaugeField):
         raise InputError(f"{purpose} takes a GaugeField, not {type(links).__name__}")
-    if links.open_in_time:
+    if not allow_open and links.open_in_time:
         raise InputError(f"{purpose} needs periodic links, but these have open boundaries in time")
 
 
 def require_special(links: GaugeField, purpose: str, *, allow_open: bool = False) -> None:
     """Refuse all but a gauge field whose last rows follow from the others. Collective."""
-    if not (allow_open and isinstance(links, GaugeField)):
-        require_periodic(links, purpose)
+    require_gauge_field(links, purpose, allow_open=allow_open)
     if count := links.census().not_special:
         raise InputError(
             f"{purpose} needs links in SU({links.colors}), but {count} have another determinant"

@@ -17,7 +17,7 @@ from distqcd.fields.site import Location, Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import total
-from distqcd.gauge.field import GaugeField, require_periodic
+from distqcd.gauge.field import GaugeField, require_gauge_field
 from distqcd.gauge.link_field import LinkField
 from distqcd.kernels.control import Variable, loop
 from distqcd.kernels.integers import Int
@@ -55,13 +55,10 @@ def _first_slices(lattice: Lattice, mu: int) -> list[Array]:
 
 def polyakov_loop(links: GaugeField, direction: str = "t") -> complex:
     """The mean of tr / N of the product of the links around the lattice. Collective."""
-    if not isinstance(links, GaugeField):
-        raise InputError(f"polyakov_loop takes a GaugeField, not {type(links).__name__}")
     if direction not in tuple(AXES):
         raise InputError(f"the direction is x, y, z or t, not {direction!r}")
+    require_gauge_field(links, f"the Polyakov loop in {direction}", allow_open=direction != "t")
     lattice, mu = links.lattice, AXES.index(direction)
-    if direction == "t":
-        require_periodic(links, "the Polyakov loop in time")
     slices = lattice.plan(("first slice", mu), partial(_first_slices, lattice, mu))
 
     def bind(function: Callable[..., None], parity: int, *arguments: object) -> Step:

@@ -8,7 +8,7 @@ from distqcd.fields.layout import PARITIES
 from distqcd.fields.precision import Precision
 from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
-from distqcd.gauge.field import GaugeField, require_periodic
+from distqcd.gauge.field import GaugeField, require_gauge_field
 from distqcd.gauge.group import reunitarised
 from distqcd.gauge.link_field import LinkField
 from distqcd.gauge.transformation import GaugeTransformation
@@ -26,7 +26,7 @@ def _extend_line(site: Site, g: Surroundings, links: Surroundings, first_rank: R
 
 def temporal_gauge(links: GaugeField) -> GaugeTransformation:
     """The transformation to temporal gauge: the product of time links from t = 0. Collective."""
-    require_periodic(links, "temporal gauge")
+    require_gauge_field(links, "temporal gauge")
     lattice, layout = links.lattice, links.lattice.layout
     g = LinkField(lattice, links.colors, 1)
     slices = lattice.device.upload(

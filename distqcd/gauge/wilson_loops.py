@@ -14,7 +14,7 @@ from distqcd.fields.shell import Surroundings
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, total
-from distqcd.gauge.field import GaugeField, require_periodic, unit_matrix
+from distqcd.gauge.field import GaugeField, require_gauge_field, unit_matrix
 from distqcd.gauge.group import adjoint
 from distqcd.gauge.link_field import LinkField
 from distqcd.kernels.numbers import dot, settled
@@ -56,7 +56,7 @@ def _moved(field: LinkField, links: GaugeField | None) -> LinkField:
 
 def wilson_loops(links: GaugeField, space: int, time: int) -> Floats:
     """W[r - 1, t - 1] up to these sides: the mean Re tr / N over sites and x, y, z. Collective."""
-    require_periodic(links, "a Wilson loop")
+    require_gauge_field(links, "a Wilson loop")
     lattice, new = links.lattice, partial(LinkField, links.lattice, links.colors, 3)
     lattice.comm.require_same(space=space, time=time)
     for name, side, most in (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
 import time
@@ -142,8 +141,7 @@ class LowModes:
         started = time.perf_counter()
         count, self._kappa = settings.count(operator), operator.kappa
         if isinstance(operator, Staggered):  # A mass would only hide the low modes in rounding.
-            operator = copy.copy(operator)
-            vars(operator)["mass"] = 0.0
+            operator = operator.massless()
         self.values, self._vectors, _ = _modes(
             _normal(operator, parity), count, _TOLERANCE, Precision.SINGLE
         )

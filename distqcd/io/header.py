@@ -39,6 +39,10 @@ class Header:
     # The stored plaquette and link trace, where the format defines them.
     plaquette: float | None = None
     link_trace: float | None = None
+    # How closely they must agree. Text gives as few as six digits.
+    tolerance: float = 1e-5
+    # Whether the matrices are links, whose last row follows from the others.
+    unitary: bool = True
     order: Order = Order.STANDARD
     columns: int = 4
     # Another reading of the same bytes, which only the plaquette tells from this one.

@@ -19,9 +19,9 @@ _HEADER = struct.Struct("<4id")
 
 
 def _header(lattice: Extents, plaquette: float) -> Header:
-    return Header(
-        "openqcd", lattice, 3, 3, "<f8", _HEADER.size, NERSC, None, plaquette, order=Order.ODD_SITES
-    )
+    header = Header("openqcd", lattice, 3, 3, "<f8", _HEADER.size, NERSC, order=Order.ODD_SITES)
+    # The plaquette must tell even random links from misread ones.
+    return replace(header, plaquette=plaquette, tolerance=1e-9)
 
 
 def recognises(opening: bytes, size: int) -> bool:

@@ -49,7 +49,7 @@ def _decoded(data: Bytes, header: Header) -> Numbers:
     """Real numbers in the machine's byte order, with every row."""
     numbers = data.view(header.number_type).reshape(len(data), header.columns, -1)
     numbers = numbers[:, ::-1] if header.order is Order.TIME_FIRST else numbers
-    if header.format == "propagator" or header.rows == header.colors:
+    if not header.unitary or header.rows == header.colors:
         return np.ascontiguousarray(numbers, header.number_type[1:])
     links = np.empty((len(data) * 4, header.colors, header.colors), complex)
     flat = links.view(np.float64).reshape(len(data), 4, -1)

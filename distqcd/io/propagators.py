@@ -12,7 +12,7 @@ from distqcd.comm.grid import show
 from distqcd.errors import InputError, NewerFormatError
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.storage import Record
-from distqcd.gauge.field import GaugeField
+from distqcd.gauge.field import GaugeField, require_gauge_field
 from distqcd.io import ildg, lime
 from distqcd.io.checksums import SCIDAC
 from distqcd.io.documents import plain
@@ -30,9 +30,8 @@ _COMPONENTS = [[*spins, colors] for spins in ([], [4], [2, 4]) for colors in (2,
 def _header(facts: Mapping[str, Any], offset: int, stored: tuple[int, ...] | None) -> Header:
     (*spins, colors), number_type = facts["components"], f">f{facts['bits'] // 8}"
     shape = tuple(facts["lattice"]), colors, math.prod(spins)
-    return Header(
-        "propagator", *shape, number_type, offset, SCIDAC, stored, columns=facts["columns"]
-    )
+    kind = {"columns": facts["columns"], "unitary": False}
+    return Header("propagator", *shape, number_type, offset, SCIDAC, stored, **kind)
 
 
 def save_propagator(
@@ -84,8 +83,7 @@ def _read_facts(path: Path) -> tuple[dict[str, Any], Header]:
 
 def load_propagator(path: PathLike, links: GaugeField) -> QuarkField:
     """The field in a file of `save_propagator`, split as `links` are. Collective."""
-    if not isinstance(links, GaugeField):
-        raise InputError(f"load_propagator takes a GaugeField, not {type(links).__name__}")
+    require_gauge_field(links, "load_propagator", allow_open=True)
     path, lattice = Path(path), links.lattice
     facts, header = lattice.comm.on_root(lambda: _read_facts(path))
     if (header.lattice, header.colors) != (lattice.shape, links.colors):

@@ -20,8 +20,6 @@ from distqcd.io.payload import read_field
 from distqcd.io.read_ahead import ReadAhead
 
 PathLike = str | os.PathLike[str]
-# Text gives as few as six digits. A binary plaquette must tell even random links from misread ones.
-_TEXT_TOLERANCE, _BINARY_TOLERANCE = 1e-5, 1e-9
 
 
 def _read(links: GaugeField, path: Path, header: Header, ahead: ReadAhead | None = None) -> Header:
@@ -37,23 +35,23 @@ def _mismatch(links: GaugeField, header: Header) -> str | None:
         )
     if links.census().not_unitary:
         return None
-    binary = header.format in ("openqcd", "ddalphaamg")
     for name, stored, measure in (
         ("plaquette", header.plaquette, links.plaquette),
         ("link trace", header.link_trace, links.link_trace),
     ):
-        tolerance = _BINARY_TOLERANCE if binary else _TEXT_TOLERANCE
-        if stored is not None and not abs((found := measure()) - stored) < tolerance:
+        if stored is not None and not abs((found := measure()) - stored) < header.tolerance:
             return f"its {name} is {found:.10f}, but it stores {stored:.10f}"
     if count := links.census().not_special:
         return f"{count} links have a determinant other than 1, as if saved with boundary phases"
     return None
 
 
-def _verify(links: GaugeField, path: Path, header: Header, *, strict: bool) -> None:
+def _verify(
+    links: GaugeField, path: Path, header: Header, *, strict: bool, advice: str = ""
+) -> None:
     mismatch = _mismatch(links, header)
     if mismatch and strict:
-        raise InputError(f"{path} is corrupt: {mismatch}. To use it anyway, give --no-verify")
+        raise InputError(f"{path} is corrupt: {mismatch}{advice}")
     links.require_unitary(str(path))
     if mismatch:
         announce(f"using {path} as {header.format}, although {mismatch}")
@@ -81,7 +79,7 @@ def load_with_header(
         # If neither has the stored plaquette, the misread links are the rougher ones.
         if not _mismatch(*other) or other[0].plaquette() > links.plaquette():
             links, header = other
-    _verify(links, path, header, strict=verify)
+    _verify(links, path, header, strict=verify, advice=". To use it anyway, give --no-verify")
     return links, header
 
 
@@ -90,9 +88,7 @@ def read_into(links: GaugeField, path: Path) -> None:
     header = links.lattice.comm.on_root(lambda: read_header(path, links.lattice.shape))
     if header.colors != links.colors:
         raise InputError(f"{path} has {header.colors} colours, not {links.colors}")
-    if mismatch := _mismatch(links, _read(links, path, header)):
-        raise InputError(f"{path} is corrupt: {mismatch}")
-    links.require_unitary(str(path))
+    _verify(links, path, _read(links, path, header), strict=True)
 
 
 def load(

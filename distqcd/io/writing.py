@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from distqcd.errors import InputError
-from distqcd.gauge.field import GaugeField
+from distqcd.gauge.field import GaugeField, require_gauge_field
 from distqcd.io.atomic import draft_of, publish, writing
 from distqcd.io.formats import FORMATS
 from distqcd.io.header import Frame, Header
@@ -83,8 +83,7 @@ def save(
     ILDG has SciDAC records and a checksum, and keeps `provenance` as JSON for `distqcd info`.
     With `verify` the links are read back first. A replaced file can be kept as `previous`.
     """
-    if not isinstance(links, GaugeField):
-        raise InputError(f"save takes a GaugeField, not {type(links).__name__}")
+    require_gauge_field(links, "save", allow_open=True)
     path, bits = Path(path), bits_for(format, links.colors, bits)
     if provenance and format != "ildg":
         raise InputError(f"the format {format} holds no provenance")

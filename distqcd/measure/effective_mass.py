@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import numpy.typing as npt
 
@@ -42,9 +44,12 @@ def plateau(extent: int) -> range:
     return range(extent // 3, extent // 2)
 
 
+def mean_over(times: range, curve: Callable[[Floats], Floats], samples: Floats) -> Estimate:
+    """Of the curve that the samples' mean gives."""
+    return jackknife(lambda mean: curve(mean)[times].mean(), samples)
+
+
 def plateau_mass(correlators: npt.ArrayLike) -> Estimate:
     """From correlators[configuration, t], or from one correlator."""
-    return jackknife(
-        lambda mean: effective_mass(mean)[plateau(len(mean))].mean(),
-        np.atleast_2d(np.asarray(correlators)),
-    )
+    samples = np.atleast_2d(np.asarray(correlators))
+    return mean_over(plateau(samples.shape[-1]), effective_mass, samples)

@@ -15,6 +15,7 @@ from distqcd.comm.grid import AXES, show
 from distqcd.dirac.gamma import GAMMA, GAMMA5
 from distqcd.errors import InputError
 from distqcd.fields.lattice import Lattice
+from distqcd.fields.sums import Floats
 
 Complexes = npt.NDArray[np.complex128]
 GammaLike = str | npt.ArrayLike
@@ -62,15 +63,20 @@ def time_slice(lattice: Lattice, t: int | None) -> npt.NDArray[np.bool_]:
     return np.asarray(times == (times if t is None else t))
 
 
-def plane_waves(lattice: Lattice, momenta: Any, origin: Sequence[int]) -> list[Complexes]:
-    """exp(2 pi i n (x - origin) / L), as [direction in space][momentum n, coordinate]."""
+def momentum_numbers(momenta: Any) -> Floats:
+    """[momentum, direction in space]"""
     try:
         numbers = np.asarray(momenta, float)
     except (TypeError, ValueError):
         numbers = np.zeros(0)
     if numbers.shape[1:] != (3,) or not numbers.size or not np.isfinite(numbers).all():
         raise InputError(f"a momentum is three numbers, in units of 2 pi / L; not {momenta!r}")
-    start = site_of(lattice.shape, origin)
+    return numbers
+
+
+def plane_waves(lattice: Lattice, momenta: Any, origin: Sequence[int]) -> list[Complexes]:
+    """exp(2 pi i n (x - origin) / L), as [direction in space][momentum n, coordinate]."""
+    numbers, start = momentum_numbers(momenta), site_of(lattice.shape, origin)
     lattice.comm.require_same(momenta=numbers, origin=start)
     return [
         np.exp(2j * np.pi / extent * np.outer(numbers[:, mu], np.arange(extent) - start[mu]))

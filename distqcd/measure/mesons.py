@@ -25,7 +25,7 @@ from distqcd.measure.kinematics import (
     Complexes,
     GammaLike,
     gamma_matrix,
-    plane_waves,
+    momentum_numbers,
 )
 from distqcd.measure.projection import projected, require_propagator
 
@@ -40,6 +40,11 @@ class Meson(TypedDict, total=False):
     antiquark: QuarkField | None
     momentum: Sequence[float]
     origin: Sequence[int]
+
+
+def sink_and_source(channel: Channel) -> list[Complexes]:
+    pair = channel if isinstance(channel, tuple) and len(channel) == 2 else (channel, channel)
+    return list(map(gamma_matrix, pair))
 
 
 def spin_matrix(matrices: Pointer) -> Tensor:
@@ -82,9 +87,8 @@ def _staggered(
             raise InputError(
                 f"there is no meson {name!r}: choose from {', '.join(STAGGERED_MESONS)}"
             )
-    plane_waves(lattice, momenta, origin)
     bits = np.array([STAGGERED_MESONS.index(name) for name in names])[:, None] >> np.arange(3) & 1
-    shifted = (bits[:, None] * lattice.shape[:3] / 2 + np.asarray(momenta)).reshape(-1, 3)
+    shifted = (bits[:, None] * lattice.shape[:3] / 2 + momentum_numbers(momenta)).reshape(-1, 3)
     halves = list(zip(*(field.halves for field in fields), strict=True))
     sums = projected(lattice, _overlap, 1, lambda p: (halves[p],), shifted, origin)
     return sums.reshape(len(names), len(momenta), -1)
@@ -109,14 +113,11 @@ def meson_correlators(
     lattice, shape = propagator.lattice, propagator.record.shape
     if len(shape) == 1:
         return _staggered(fields, channels, momenta, origin)
-    pairs = [c if isinstance(c, tuple) and len(c) == 2 else (c, c) for c in channels]
-    sinks = np.array([GAMMA5 @ gamma_matrix(sink) for sink, _ in pairs])
+    pairs = list(map(sink_and_source, channels))
+    sinks = np.array([GAMMA5 @ sink for sink, _ in pairs])
     blocks, colors = np.eye(propagator.columns // (4 * shape[-1])), np.eye(shape[-1])
     sources = np.array(
-        [
-            np.kron(blocks, np.kron((gamma_matrix(each) @ GAMMA5).T, colors)).ravel()
-            for _, each in pairs
-        ]
+        [np.kron(blocks, np.kron((each @ GAMMA5).T, colors)).ravel() for _, each in pairs]
     )
     count = max(1, np.count_nonzero(sources, axis=1).max())
     entries = np.argsort(sources == 0, axis=1, kind="stable")[:, :count]

@@ -16,7 +16,6 @@ import numpy as np
 from distqcd.dirac.boundary import BoundaryLike, boundary_phases
 from distqcd.dirac.gamma import GAMMA
 from distqcd.errors import InputError
-from distqcd.fields.lattice import Lattice
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
@@ -30,7 +29,7 @@ from distqcd.measure.kinematics import (
     Complexes,
     GammaLike,
     gamma_matrix,
-    plane_waves,
+    momentum_numbers,
 )
 from distqcd.measure.mesons import spin_matrix
 from distqcd.measure.projection import projected, require_propagator
@@ -104,10 +103,10 @@ def boundary_factors(extent: int, start: int, boundary: BoundaryLike) -> Complex
     return np.where(np.arange(extent) < start, boundary_phases(boundary)[3] ** 3, 1)
 
 
-def with_twists(lattice: Lattice, momenta: Any, boundary: BoundaryLike) -> Any:
+def with_twists(momenta: Any, boundary: BoundaryLike) -> Any:
     """Phases in space shift the momenta that three quarks can have."""
-    plane_waves(lattice, momenta, ORIGIN)
-    return np.add(momenta, np.angle(np.power(boundary_phases(boundary)[:3], 3)) / (2 * np.pi))
+    twists = np.angle(np.power(boundary_phases(boundary)[:3], 3)) / (2 * np.pi)
+    return momentum_numbers(momenta) + twists
 
 
 def _density(site: Site, out: SiteArray, derivative: Derivative) -> None:
@@ -134,7 +133,7 @@ def nucleon(
     `boundary` is that of the quarks, whose phases in space add to the momentum.
     """
     each, several = derivatives(up, down, projector, "d"), np.ndim(momentum) > 1
-    momenta = with_twists(up.lattice, momentum if several else [momentum], boundary)
+    momenta = with_twists(momentum if several else [momentum], boundary)
     sums = projected(up.lattice, _density, 3, lambda p: (each[p],), momenta, origin).sum(0)
     sums *= np.roll(boundary_factors(up.lattice.shape[3], origin[3], boundary), -origin[3])
     correlators: Complexes = sums if several else sums[0]

@@ -19,7 +19,7 @@ from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
-from distqcd.gauge.field import GaugeField, require_periodic
+from distqcd.gauge.field import GaugeField, require_gauge_field
 from distqcd.kernels.numbers import Real, Scalar, settled
 from distqcd.parameters import real_number, whole_number
 
@@ -69,7 +69,7 @@ class QuarkSmearing:
         *,
         boundary: BoundaryLike = "antiperiodic",
     ) -> None:
-        require_periodic(links, "quark smearing")
+        require_gauge_field(links, "quark smearing")
         self.links, self.steps, self.width = links, smearing_steps(width, steps), float(width)
         self._boundary = boundary_phases(boundary)
         links.lattice.comm.require_same(width=width, steps=self.steps, boundary=self._boundary)

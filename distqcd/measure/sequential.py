@@ -23,11 +23,10 @@ from distqcd.measure.kinematics import (
     ORIGIN,
     Complexes,
     GammaLike,
-    gamma_matrix,
     plane_waves,
     time_slice,
 )
-from distqcd.measure.mesons import Channel, meson_correlators, spin_matrix
+from distqcd.measure.mesons import Channel, meson_correlators, sink_and_source, spin_matrix
 from distqcd.measure.nucleon import (
     POSITIVE_PARITY,
     Derivative,
@@ -94,8 +93,7 @@ def sequential_source(
 ) -> QuarkField:
     """For a meson whose sink is on the slice t of the lattice, with the `spectator` antiquark."""
     _require_one_flavour(spectator)
-    sink, source = channel if isinstance(channel, tuple) and len(channel) == 2 else (channel,) * 2
-    ends = np.array([GAMMA5 @ gamma_matrix(each).conj().T @ GAMMA5 for each in (sink, source)])
+    ends = np.array([GAMMA5 @ each.conj().T @ GAMMA5 for each in sink_and_source(channel)])
     matrices, times = (
         spectator.lattice.device.upload(ends.view(float)),
         time_slice(spectator.lattice, t),
@@ -119,7 +117,7 @@ def nucleon_sequential_source(
     """For a proton on the slice t of the lattice, and a current on its "u" or "d" quarks."""
     each, lattice = derivatives(up, down, projector, flavor), up.lattice
     times = time_slice(lattice, t) * boundary_factors(lattice.shape[3], origin[3], boundary).conj()
-    (momentum,) = with_twists(lattice, [momentum], boundary)
+    (momentum,) = with_twists([momentum], boundary)
     return _source(up, times, momentum, origin, _nucleon, lambda p: (each[p],))
 
 

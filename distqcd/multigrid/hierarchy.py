@@ -44,7 +44,7 @@ def _twist(operator: WilsonType) -> float:
 def _filter(level: Level, vectors: SiteArray, rounds: int) -> None:
     """Towards orthonormal low modes of B, in place, by restarted GMRES for B v = 0."""
     lattice = level.lattice
-    low, *spares = (lattice.like(vectors, level.smoothing) for _ in range(3))
+    spares = [lattice.like(vectors, level.smoothing) for _ in range(2)]
     filtered = lattice.like(vectors)
     for _ in range(rounds):
         cancellation_point()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from distqcd.fields.basis import bind_overlaps
 from distqcd.fields.blas import bind_each
 from distqcd.fields.linear import LinearOperator, Store
 from distqcd.fields.precision import Precision
@@ -17,7 +18,7 @@ from distqcd.fields.step import Step
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, bind_fold
 from distqcd.kernels.control import return_if, summed
-from distqcd.kernels.integers import Divisor, Index, Int, RuntimeInt
+from distqcd.kernels.integers import Index, Int, RuntimeInt
 from distqcd.kernels.memory import Array, Pointer
 from distqcd.kernels.numbers import Complex, dot, norm2, settled, where
 from distqcd.kernels.program import Thread
@@ -67,10 +68,6 @@ def _judge(thread: Thread, state: State, wanted: Pointer | None) -> None:
     goes_on = (norm > own[_Row.INITIAL] * own[_Row.REDUCTION]) & norm.is_finite()
     own[_Row.ACTIVE] = where(goes_on, wanted[thread.column] if wanted else 1, 0)
     own[_Row.RESIDUAL], own[_Row.SCALE] = norm, 1 / norm
-
-
-def _overlap(site: Site, images: SiteArray, image: SiteArray, width: Divisor) -> None:
-    site.add(dot(site.load(images), site.load(image, column=width.divide(site.column)[1])))
 
 
 def _keep_beta(thread: Thread, old: _Directions) -> None:
@@ -159,8 +156,7 @@ class GCR:
         lattice, old, state, r = self._lattice, self._old, self._state, self._residual
         step, active, width = Step(), state.values[_Row.ACTIVE], r.columns
         if count:
-            images = old.images[: count * width]
-            step = bind_each(lattice, _overlap, images, images, self._new[1], Divisor.of(width))
+            step = bind_overlaps(lattice, old.images[: count * width], self._new[1], own=True)
             step = bind_fold(lattice, step, _keep_beta, old)
         counts, own = (np.int32(count), np.int32(slot)), slice(slot * width, (slot + 1) * width)
         step += bind_each(lattice, _orthogonalise, r, old, self._new, r, *counts, active=active)
