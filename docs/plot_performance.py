@@ -34,6 +34,6 @@ figure = Figure(figsize=(6, 4), layout="constrained")
 axes = figure.subplots()
 for label, seconds in {"Krylov": krylov, "multigrid": solve, "its set-up": setup}.items():
     axes.plot(masses, seconds, "o-", label=label)
-axes.set(xlabel="bare quark mass", ylabel="seconds on one H100", xlim=(0, None), ylim=(0, None))
+axes.set(xlabel="bare quark mass", ylabel="seconds on one H200", xlim=(0, None), ylim=(0, None))
 axes.legend()
 figure.savefig(page.with_name("light_quarks.png"), dpi=110)
