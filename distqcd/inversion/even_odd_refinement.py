@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,8 @@ from distqcd.solvers.krylov import Bools, Goal, Krylov, Outcome, Solver
 # slice's residual must also be below this many tolerances times the solution on that slice.
 SLICE_FACTOR = 1e3
 _ROUNDING, _UNDERFLOW = 1e-13, 1e-140
+# The eliminated sites' residual counts as zero below this share of a bound.
+_NEGLIGIBLE = 0.1
 # Binding a solver takes milliseconds, so one is kept if its vectors are this small.
 _KEPT_BYTES = 1 << 26
 
@@ -40,6 +43,16 @@ def _allowed_by_slice(sizes: Floats, tolerance: float) -> Floats:
     nearby = np.max([np.roll(sizes, shift, axis=1) for shift in (-1, 0, 1)], axis=0)
     floor = np.maximum(_ROUNDING * nearby, _UNDERFLOW * sizes.max(1, keepdims=True))
     return np.asarray(np.maximum(SLICE_FACTOR * tolerance * sizes, floor))
+
+
+class _Shortfall(NamedTuple):
+    """By [column, t]: what is wanting, the kept sites' residual and its bound."""
+
+    wanting: Bools
+    residuals: Floats
+    allowed: Floats
+    # By column: whether the other sites' residual matters.
+    to_eliminate: Bools
 
 
 class _Workspace:
@@ -104,6 +117,7 @@ class EvenOddRefinement(Refinement):
         self._operator, self._lattice = operator, operator.lattice
         self._setup: SetUp | None = None
         self._solution, self._kept, self._guessed = solution.halves, parity, guessed
+        self._both_corrected = False
         if source.halves[0].data.nbytes <= _KEPT_BYTES:
             build = partial(_Workspace.apart, operator, parity, source.halves[0])
             self._work = operator.kept((parity, source.columns), build)
@@ -130,9 +144,8 @@ class EvenOddRefinement(Refinement):
     def accelerate(self, setup: SetUp) -> None:
         """Put every column on a new lowest rung."""
         self._setup, self.rungs = setup, 0 * self.rungs
-        self.ladder.insert(
-            0, Rung("multigrid" if isinstance(setup, Hierarchy) else "deflation", Precision.SINGLE)
-        )
+        method = "multigrid" if isinstance(setup, Hierarchy) else "deflation"
+        self.ladder = [Rung(method, Precision.SINGLE), *self.strategy.ladder]
 
     def _solver(self, rung: Rung, system: LinearOperator) -> Solver:
         setup, residual = self._setup if rung is self.ladder[0] else None, self._work.residual
@@ -142,8 +155,8 @@ class EvenOddRefinement(Refinement):
             return setup.solver(self._operator, residual)
         return Krylov(rung.iteration, system, residual, rung.precision)
 
-    def _measure(self) -> tuple[Bools, Floats, Floats]:
-        """Set `residuals`. Returns, by [column, t]: what is wanting, its residual and its bound."""
+    def _measure(self) -> _Shortfall:
+        """It also sets `residuals`."""
         tolerance = self.strategy.tolerance
         other, own, *parts = np.sqrt(total_by_time(self._lattice, self._work.measure)).swapaxes(
             0, 1
@@ -151,16 +164,26 @@ class EvenOddRefinement(Refinement):
         self.residuals = np.sqrt((other**2 + own**2).sum(1)) / self.scales
         allowed = _allowed_by_slice(np.hypot(*parts) * abs(self._operator.normalisation), tolerance)
         slices = np.hypot(other, own) if self._guessed else own
-        return ~(self.residuals <= tolerance)[:, None] | (slices > allowed), own, allowed
+        wanting = ~(self.residuals <= tolerance)[:, None] | (slices > allowed)
+        matters = np.linalg.norm(other, axis=1) > _NEGLIGIBLE * tolerance * self.scales
+        return _Shortfall(wanting, own, allowed, matters | (other > _NEGLIGIBLE * allowed).any(1))
+
+    def _eliminated(self, columns: Bools) -> _Shortfall:
+        # Eliminating divides rounding errors by a staggered mass, so it is done only if needed.
+        if self._both_corrected:
+            shortfall = self._measure()
+            if not (columns := columns & shortfall.to_eliminate).any():
+                return shortfall
+        self._lattice.device.copy(self._work.eliminating, columns.astype(np.float64))
+        self._work.eliminate()
+        return self._measure()
 
     def assess(self, corrected: Bools) -> tuple[Bools, Floats]:
         if self._guessed:
-            corrected, self._guessed = np.asarray(self._measure()[0].any(1)), False
+            corrected, self._guessed = np.asarray(self._measure().wanting.any(1)), False
             if not corrected.any():
                 return corrected, self.residuals
-        self._lattice.device.copy(self._work.eliminating, corrected.astype(np.float64))
-        self._work.eliminate()
-        wanting, slices, allowed = self._measure()
+        wanting, slices, allowed, _ = self._eliminated(corrected)
         pending = np.asarray(wanting.any(1))
         # Slices that are done are left out, or their rounding errors would swamp the others.
         self._norms = np.sqrt(((slices * wanting) ** 2).sum(1))
@@ -179,8 +202,15 @@ class EvenOddRefinement(Refinement):
         def solve(system: LinearOperator) -> Outcome:
             return work.solver(rung, partial(self._solver, rung, system)).solve(goal, report)
 
+        def add(x: SiteArray, correction: SiteArray) -> None:
+            combine(self._lattice, x, (1, x), (weights, correction), columns=outcome.helped)
+
         if isinstance(operator, Staggered):
+            # M M^+ y = r with x = (2 mass - D) y.
             outcome = solve(StaggeredBlock(operator, parity, work.scratch))
+            operator.bind_hop(1 - parity, outcome.solution, Store(residual), factor=-1.0)()
+            add(work.solution[1 - parity], residual)
+            self._both_corrected = True
             correction, weights = outcome.solution, weights * 2 * operator.mass
         elif rung.method in ("cg", "deflation"):
             # Mh Mh^+ y = r with x = Mh^+ y, whose residual is that of the original system.
@@ -192,6 +222,5 @@ class EvenOddRefinement(Refinement):
             operator.bind_local(parity, Store(residual), Local(residual, inverse))()
             outcome = solve(EvenOdd(operator, parity, symmetric=True).with_scratch(work.scratch))
             correction = outcome.solution
-        x = work.solution[parity]
-        combine(self._lattice, x, (1, x), (weights, correction), columns=outcome.helped)
+        add(work.solution[parity], correction)
         return outcome
