@@ -7,7 +7,7 @@ an epsilon tensor at the sink and at the source. T is the projector, and G is C 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +20,9 @@ from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
 from distqcd.kernels.control import summed
-from distqcd.kernels.integers import Index, Int
+from distqcd.kernels.integers import Int
 from distqcd.kernels.memory import Array
-from distqcd.kernels.numbers import Real, Tensor, settled
+from distqcd.kernels.numbers import Real, Tensor, settled, where
 from distqcd.measure.kinematics import (
     AT_REST,
     ORIGIN,
@@ -38,8 +38,9 @@ POSITIVE_PARITY = (np.eye(4) + GAMMA[3]) / 2
 _G = (GAMMA[0] @ GAMMA[2]).astype(object)
 
 
-def _spin_block(site: Site, field: SiteArray, sink: int, source: Index) -> Tensor:
-    return np.array([site.load(field, column=3 * spin + source)[:, sink] for spin in range(4)]).T
+def _spin_block(site: Site, field: SiteArray, sink: Int, source: Int) -> Tensor:
+    blocks = np.array([site.load(field, column=3 * spin + source) for spin in range(4)]).T
+    return np.asarray(where(sink.equals(0), blocks[0], where(sink.equals(1), *blocks[1:])))
 
 
 def _closed(projector: Tensor, z: Tensor) -> Tensor:
@@ -68,20 +69,18 @@ class Derivative:
     projector: Array
     flavor: str
 
-    def __call__(self, site: Site, sink: int, source: Int) -> Tensor:
-        """Traced: the spin matrix for these colours."""
+    def __call__(self, site: Site, sink: Int, source: Int) -> Tensor:
+        """Traced: the spin matrix for these colours. Unrolled, it takes too long to compile."""
         first, by = (self.up, _by_x) if self.flavor == "d" else (self.down, _by_y_and_z)
 
-        def pair(order: int) -> Callable[[Int], Any]:
-            def term(k: Int) -> Any:
-                left = _spin_block(site, first, (sink + 1 + order) % 3, (source + 1 + k) % 3)
-                right = _spin_block(site, self.up, (sink + 2 - order) % 3, (source + 2 - k) % 3)
-                sign = Real.of((1 - 2 * k) * (1 - 2 * order))
-                return by(spin_matrix(self.projector) * sign, left, right)
+        def term(orders: Int) -> Any:
+            i, k = orders >> 1, orders & 1
+            left = _spin_block(site, first, (sink + 1 + i) % 3, (source + 1 + k) % 3)
+            right = _spin_block(site, self.up, (sink + 2 - i) % 3, (source + 2 - k) % 3)
+            sign = Real.of((1 - 2 * k) * (1 - 2 * i))
+            return by(spin_matrix(self.projector) * sign, left, right)
 
-            return term
-
-        return summed(2, summed(2, np.zeros((4, 4), complex), pair(0)), pair(1))
+        return summed(4, np.zeros((4, 4), complex), term)
 
 
 def derivatives(
@@ -110,13 +109,11 @@ def with_twists(momenta: Any, boundary: BoundaryLike) -> Any:
 
 
 def _density(site: Site, out: SiteArray, derivative: Derivative) -> None:
-    total: Any = 0
-    for sink in range(3):
+    def term(sink: Int) -> Any:
         weights = derivative(site, sink, site.column)
-        total = settled(
-            total + np.sum(weights * _spin_block(site, derivative.down, sink, site.column))
-        )
-    site.store(out, total)
+        return np.sum(weights * _spin_block(site, derivative.down, sink, site.column))
+
+    site.store(out, summed(3, 0j, term))
 
 
 def nucleon(

@@ -15,9 +15,10 @@ from distqcd.fields.profile import Profiles
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.site import Site
 from distqcd.fields.storage import SiteArray
-from distqcd.kernels.control import return_if
+from distqcd.kernels.control import return_if, summed
+from distqcd.kernels.integers import Int
 from distqcd.kernels.memory import Pointer
-from distqcd.kernels.numbers import norm2, settled
+from distqcd.kernels.numbers import norm2, settled, where
 from distqcd.measure.kinematics import (
     AT_REST,
     ORIGIN,
@@ -73,8 +74,11 @@ def _meson(site: Site, field: SiteArray, matrices: Pointer) -> Any:
 
 
 def _nucleon(site: Site, derivative: Derivative) -> Any:
-    blocks = [derivative(site, sink, site.column).conj() * _CHIRALITY_SIGNS for sink in range(3)]
-    return np.array(blocks).T
+    def term(sink: Int) -> Any:
+        block = settled(derivative(site, sink, site.column).conj() * _CHIRALITY_SIGNS)
+        return np.array([where(sink.equals(color), block, 0) for color in range(3)]).T
+
+    return summed(3, np.zeros((4, 4, 3), complex), term)
 
 
 def _require_one_flavour(propagator: QuarkField) -> None:
