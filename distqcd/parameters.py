@@ -15,9 +15,11 @@ def real_number(value: object, name: str) -> float:
     return float(value)
 
 
-def whole_number(value: object, name: str, limit: int = 1 << 32) -> int:
-    if not isinstance(value, Integral) or not 0 <= int(value) < limit:
-        raise InputError(f"{name} must be a whole number from 0 to {limit - 1}, not {value!r}")
+def whole_number(value: object, name: str, limit: int = 1 << 32, *, least: int = 0) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) < limit:
+        raise InputError(
+            f"{name} must be a whole number from {least} to {limit - 1}, not {value!r}"
+        )
     return int(value)
 
 

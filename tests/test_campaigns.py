@@ -194,6 +194,7 @@ def test_walls_noise_and_random_positions(files):
         ("spectrum --gammas=g5,g6", "no spin matrix"),
         ("spectrum --sink=both", "need a smearing width"),
         ("spectrum --smear-width=9 --smear-steps=20", "would roughen"),
+        ("spectrum --solver=multigrid --chemical-potential=0,0.1", "no chemical potential"),
         ("spectrum --seed=3", "needs something random"),
         ("spectrum --out=X.csv", "must end in .h5"),
         ("flow --time=1 --step=0.5", "unstable"),
@@ -209,6 +210,12 @@ def test_bad_jobs_are_refused(files, flags, cause, dry):
     command, *rest = flags.split()
     with pytest.raises(dq.InputError, match=cause):
         invoke(command, files[0], *rest, *QUARKS * (command == "spectrum"), *dry)
+
+
+def test_save_takes_the_format_from_the_name(tmp_path):
+    for name, format in {"a.nersc": "nersc", "a.OQCD": "openqcd", "a.1": "ildg"}.items():
+        dq.save(dq.GaugeField.random("2x2x2x2", seed=1), tmp_path / name)
+        assert invoke("info", tmp_path / name)["format"] == format
 
 
 def test_converting_through_every_format(data, tmp_path):

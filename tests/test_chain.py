@@ -349,7 +349,7 @@ def test_example_jobs(job, tmp_path):
         ("mass = 0.5", "mass = 0.5\nhasenbusch = [0.3]", "must rise from the mass"),
         ("mass = 0.5", "mass = 0.5\nlevel = 2", "no term is on level 0"),
         ("mass = 0.5", "mass = [0.5, 0.6]", "one value per parameter"),
-        ("length = 0.3", "steps = 0", "at least 1"),
+        ("length = 0.3", "steps = 0", "from 1 to"),
         ("length = 0.3", 'walltime = "soon"', "walltime must be"),
         (JOB, "0.1 1.9 0.1", "needs these 12 numbers"),
     ],

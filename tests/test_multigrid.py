@@ -1,5 +1,6 @@
 import gc
 import weakref
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +23,7 @@ from support import (
 
 import distqcd as dq
 from distqcd.cli.main import commands
+from distqcd.cli.solver_options import method_of
 from distqcd.fields.blas import copy_parity
 from distqcd.fields.layout import grid_points
 from distqcd.inversion import setups
@@ -161,6 +163,20 @@ def test_one_set_up_serves_nearby_masses_but_never_other_links():
         gc.enable()
 
 
+def test_a_set_up_from_beyond_the_critical_kappa_is_replaced():
+    U = random_field(LOCAL, roughness=0.2)[1]
+    useless = dq.set_up(dq.Wilson(U, kappa=0.3), SMALL)
+    found = dq.solve(M := dq.Wilson(U, kappa=0.135), dq.point_source(M)[:2], method=SMALL)
+    assert dq.set_up(M, SMALL) is not useless
+    assert (set(found.methods), found.iterations.max() < 45) == ({"multigrid fp32"}, True)
+
+
+@pytest.mark.parametrize("text", ["2x2x2x2,2x1x1x2", "[2, 2, 2, 2],(2, 1, 1, 2)"])
+def test_blocks_as_flags_and_job_files_give_them(text):
+    options = defaultdict(lambda: None, solver="multigrid", mg_blocks=text)
+    assert method_of(options).blocks == ((2, 2, 2, 2), (2, 1, 1, 2))
+
+
 def test_the_default_solver_switches_when_the_set_up_pays(monkeypatch):
     for constant, value in {
         "SMALLEST_VOLUME": 0,
@@ -219,7 +235,9 @@ def test_hmc_is_reversible_equals_krylovs_and_resumes_exactly(kind):
     ],
 )
 def test_the_plan_follows_from_the_lattice(lattice, grid, blocks, dense):
-    sites = SimpleNamespace(shape=lattice, grid=grid, reproducible=False)
+    sites = SimpleNamespace(
+        shape=lattice, grid=grid, reproducible=False, device=SimpleNamespace(kind="gpu")
+    )
     assert plan_for(dq.Multigrid(), sites, 3) == (blocks, [24] * len(blocks), dense)
 
 
@@ -230,8 +248,9 @@ def test_the_plan_follows_from_the_lattice(lattice, grid, blocks, dense):
         ("doublet", {}, "of one flavour"),
         ("wilson", {"blocks": "4x4x4x4"}, "does not divide"),
         ("wilson", {"blocks": "1x1x1x1", "vectors": 7}, "room for 6"),
+        ("wilson", {"vectors": 0}, "from 1 to 64"),
         ("wilson", {"levels": 4}, "2 or 3 levels"),
-        ("wilson", {"vectors": [4, 8]}, "no more than"),
+        ("wilson", {"vectors": [4, 8]}, "no more vectors"),
     ],
 )
 def test_refusals(kind, options, cause):
@@ -250,6 +269,7 @@ def test_the_command_gives_the_same_correlators(shared_folder):
     for krylov, found in zip(
         *(invoke(*job, *each)["configurations"] for each in ([], flags)), strict=True
     ):
+        assert found["methods"] == ["multigrid fp32"]
         assert found["iterations"] < krylov["iterations"] / 2
         for channel in ("pion", "nucleon"):
             assert found["correlators"][channel] == pytest.approx(

@@ -18,7 +18,7 @@ from distqcd.comm.communicator import communicator
 from distqcd.errors import InputError
 from distqcd.io.atomic import require_writable
 from distqcd.io.formats import FORMATS, read_provenance
-from distqcd.io.writing import bits_for, save
+from distqcd.io.writing import bits_for, format_of, save
 
 
 def _require_free(path: Path, overwrite: bool, require_room: Callable[[Path], None]) -> None:
@@ -50,8 +50,7 @@ def convert(
     dry_run: DryRun | None,
 ) -> None:
     """Write the gauge field in FILE to OUT in another format, and read it back to check it."""
-    ending = out.suffix[1:].lower().replace("oqcd", "openqcd")
-    format = format or (ending if ending in FORMATS else "ildg")
+    format = format or format_of(out)
     if dry_run:
         _require_free(out, overwrite, require_creatable)
         outline = dry_run.links_in(file, lattice)

@@ -42,6 +42,7 @@ class Outline(GaugeField):
         outline = SimpleNamespace(
             shape=shape, grid=grid, volume=math.prod(shape), comm=alone, reproducible=reproducible
         )
+        outline.device = SimpleNamespace(kind="gpu")
         self.lattice, self.colors = cast(Lattice, outline), colors
         self.version, self.derived = 0, Derived()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import click
@@ -16,7 +17,6 @@ from distqcd.multigrid.settings import Multigrid
 _OPTIONS: dict[str, dict[str, Any]] = {
     "levels": {"type": int, "help": "Multigrid's: 2 or 3."},
     "blocks": {
-        "type": Listed(click.STRING),
         "metavar": "XxYxZxT[,...]",
         "help": "By coarse level.",
     },
@@ -32,6 +32,8 @@ def method_of(options: dict[str, Any]) -> MethodLike:
     for needed, used in (("multigrid", given), ("deflation", modes)):
         if used and solver != needed:
             raise InputError(f"the options of {needed} need the solver {needed}, not {solver}")
-    if all(map(str.isdecimal, given.get("blocks") or "x")):  # A job file's list of four numbers.
-        given["blocks"] = "x".join(given["blocks"])
+    if "blocks" in given:  # A job file may give each block as a list.
+        given["blocks"] = re.sub(
+            r"[\[(](.*?)[\])]", lambda m: m[1].replace(",", "x"), given["blocks"]
+        )
     return Multigrid(**given) if given else Deflation(modes) if modes else method_named(solver)

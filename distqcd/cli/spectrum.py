@@ -13,7 +13,14 @@ import click
 import numpy as np
 
 from distqcd.bench.memory import propagator_bytes
-from distqcd.cli.actions import Parameters, action_options, describe, operator_maker, parameter_sets
+from distqcd.cli.actions import (
+    ACTIONS,
+    Parameters,
+    action_options,
+    describe,
+    operator_maker,
+    parameter_sets,
+)
 from distqcd.cli.campaign import Campaign, UnfinishedError
 from distqcd.cli.dry_run import DryRun, require_creatable
 from distqcd.cli.hadron_options import hadron_options, spectroscopy
@@ -27,6 +34,7 @@ from distqcd.comm import console
 from distqcd.comm.communicator import communicator
 from distqcd.dirac.gorkov import Gorkov
 from distqcd.dirac.operator import DiracOperator
+from distqcd.dirac.staggered import Staggered
 from distqcd.errors import ConvergenceError, InputError
 from distqcd.fields.precision import PRECISION_NAMES
 from distqcd.fields.quark_field import QuarkField
@@ -178,6 +186,8 @@ def spectrum(
         max_iterations=options["max_iterations"],
     )
     Strategy(False, 0, **settings)  # Refuse bad settings before any file is read.
+    if issubclass(ACTIONS[action], Staggered) and not all(each["mass"] for each in quarks):
+        raise InputError("a staggered mass of 0 has no even-odd form")
     make, noise = operator_maker(action, options), _NOISE_VECTORS if noise is None else noise
     parameters = {
         "command": "spectrum",
@@ -204,7 +214,7 @@ def spectrum(
         held = 2 * bool(hadrons.width) + hadrons.unequal * (len(quarks) - 1) * (
             1 + (hadrons.sink == "both")
         )
-        setup = set_up_bytes(operators[0], settings["method"])
+        setup = max(set_up_bytes(each, settings["method"]) for each in operators)
         dry_run.report(outline, *(each + setup for each in propagator_bytes(operators, held=held)))
         return
     comm = communicator()

@@ -76,7 +76,8 @@ class Spectrum:
     def print(self) -> None:
         shown = "file", "plaquette", "iterations", "residual", "seconds"
         rows = {key: [each[key] for each in self.configurations] for key in shown}
-        print_table(rows, ["", ".8f", "", ".2e", ".3f"])
+        rows["methods"] = [", ".join(each.get("methods", ())) for each in self.configurations]
+        print_table(rows, ["", ".8f", "", ".2e", ".3f", ""])
         names, extent = list(self._samples), self._samples["pion"].shape[1]
         columns: dict[str, Any] = {"t": list(range(extent))}
         for first in range(0, len(names), _MESONS_PER_TABLE):

@@ -71,8 +71,7 @@ def _middles(
 
 
 def require_smearing(steps: int, directions: str) -> None:
-    if not whole_number(steps, "the number of smearing steps", _MOST_STEPS + 1):
-        raise InputError("smearing takes at least one step")
+    whole_number(steps, "the number of smearing steps", _MOST_STEPS + 1, least=1)
     if not isinstance(directions, str) or set(directions) - set(AXES):
         raise InputError(f"directions takes letters of {AXES}, not {directions!r}")
 

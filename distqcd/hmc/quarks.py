@@ -66,9 +66,9 @@ class Quarks:
             raise InputError("staggered quarks need their number of flavors: 4 takes no root")
         if isinstance(operator, Staggered) and not operator.mass:
             raise InputError("dynamical staggered quarks need a mass")
-        self.flavors = whole_number(2 if flavors is None else flavors, "flavors", _MOST_FLAVORS + 1)
-        if not self.flavors:
-            raise InputError("flavors must be at least 1")
+        self.flavors = whole_number(
+            2 if flavors is None else flavors, "flavors", _MOST_FLAVORS + 1, least=1
+        )
         if self.flavors % 2 and isinstance(operator, TwistedMass | Gorkov):
             raise InputError(f"{kind} quarks come in pairs, so flavors must be even, not {flavors}")
         # Of det A, where A is M^+ M on one parity or, for two colours, the upper block.

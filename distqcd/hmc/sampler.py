@@ -57,9 +57,7 @@ def _per_level(given: Any, defaults: list[Any], name: str) -> list[Any]:
 
 
 def _count(value: object, name: str) -> int:
-    if not (count := whole_number(value, name, _MOST_STEPS + 1)):
-        raise InputError(f"{name} must be at least 1")
-    return count
+    return whole_number(value, name, _MOST_STEPS + 1, least=1)
 
 
 def _scheme(name: str) -> Scheme:

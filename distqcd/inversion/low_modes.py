@@ -70,7 +70,8 @@ def eigenmodes(
         )
     field = QuarkField.zeros(operator.lattice, operator.quarks.record, count)
     field.set_from_vector(vectors, operator.parities)
-    return values + operator.shift, field
+    # Rounding may leave degenerate values out of order.
+    return np.sort(values) + operator.shift, field
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,14 @@ class Deflation:
     modes: int | None = None
 
     def __post_init__(self) -> None:
-        if self.modes is not None and not whole_number(self.modes, "the number of modes"):
-            raise InputError("deflation takes at least one mode")
+        if self.modes is not None:
+            whole_number(self.modes, "the number of modes", least=1)
 
     def count(self, operator: DiracOperator) -> int:
         volume = operator.lattice.volume
         room = most_modes(volume * math.prod(operator.record.shape) // 2)
         if room < (self.modes or 1):
-            raise InputError(f"this lattice has room for {room} low modes, which is too few")
+            raise InputError(f"this lattice has room for {room} low modes, not {self.modes or 1}")
         return self.modes or min(max(_FEWEST_MODES, volume // _SITES_PER_MODE), _MOST_MODES, room)
 
 

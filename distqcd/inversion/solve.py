@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Unpack
 
 from distqcd.dirac.normal import Normal
@@ -20,9 +22,13 @@ from distqcd.inversion.refinement import Report
 from distqcd.inversion.setups import Advisor, SetUp, set_up_for
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.strategy import MethodLike, Settings, method_named, strategy_for
+from distqcd.multigrid.hierarchy import Hierarchy
 from distqcd.multigrid.settings import Multigrid
 from distqcd.parameters import whole_number
 from distqcd.solvers.krylov import Bools
+
+# Iterations in which a borrowed set-up must reach this residual. A good one takes a third.
+_PROBATION, _AFTER_PROBATION = 20, 1e-5
 
 
 def solve(
@@ -49,6 +55,7 @@ def solve(
     if not isinstance(operator, DiracOperator):
         raise InputError(f"solve takes a quark operator, not {type(operator).__name__}")
     operator.require_field(source)
+    started = time.perf_counter()
     strategy, scales = (
         strategy_for(operator.lattice, operator.suits_bicgstab, Settings(**settings)),
         safe_scales(source),
@@ -59,13 +66,17 @@ def solve(
         start += guess * ((1 if scales is None else scales) * _nonzero(source))
     source, solution = source if scales is None else source * scales, Solution(start)
 
-    # Eliminating the source's own sites would divide their rounding errors by a staggered mass.
+    # Eliminating the source's own sites would divide it by a staggered mass, which costs digits.
     # Low modes are kept for the even sites only.
     on_even = isinstance(operator, Staggered) and (
         strategy.accelerator or not _nonzero(source, (ODD,)).any()
     )
     parity = EVEN if on_even else ODD
-    setup = strategy.accelerator and set_up_for(operator, strategy.accelerator, parity)
+    accelerator = strategy.accelerator and partial(
+        set_up_for, operator, strategy.accelerator, parity
+    )
+    if accelerator:  # Its memory must be taken before the batches are cut.
+        accelerator()
     advisor = None
     if strategy.adaptive and Advisor.applies(operator):
         advisor = Advisor(operator, source.columns + strategy.planned)
@@ -81,15 +92,34 @@ def solve(
                 parity=parity,
                 guessed=guess is not None,
             )
-            if setup:
-                refinement.accelerate(setup)
-            if advisor:
+            if accelerator:
+                _run_accelerated(refinement, accelerator, operator, reporter(batch))
+            elif advisor:
                 _run_advised(refinement, advisor, operator, reporter(batch))
             else:
                 refinement.run(reporter(batch))
             solution.note(batch, refinement)
             del refinement  # Its vectors make room for the next batch's.
+    solution.seconds = time.perf_counter() - started
     return solution
+
+
+def _run_accelerated(
+    refinement: EvenOddRefinement,
+    accelerator: Callable[[], SetUp | None],
+    operator: DiracOperator,
+    report: Report,
+) -> None:
+    """A set-up from beyond the critical kappa fails heavier quarks, which then get their own."""
+    if setup := accelerator():
+        refinement.accelerate(setup)
+    if isinstance(setup, Hierarchy) and operator.kappa < setup.kappa:
+        if refinement.run(report, refinement.iterations.max() + _PROBATION):
+            return
+        if refinement.residuals.max() > _AFTER_PROBATION:
+            setup.fails_below = operator.kappa
+            refinement.accelerate(accelerator() or setup)
+    refinement.run(report)
 
 
 def _run_advised(
@@ -101,9 +131,7 @@ def _run_advised(
         trial *= 3
     if advisor.decided:
         refinement.release_solver()
-        if hierarchy := advisor.hierarchy(operator):
-            refinement.accelerate(hierarchy)
-        refinement.run(report)
+        _run_accelerated(refinement, partial(advisor.hierarchy, operator), operator, report)
     advisor.record(refinement.iterations)
 
 
@@ -145,17 +173,20 @@ def _staggered_masses(
 def _one_by_one(
     operators: Sequence[DiracOperator], source: QuarkField, settings: Settings
 ) -> Iterator[Solution]:
-    method = method_named(settings.get("method", "auto"))
+    method, started = method_named(settings.get("method", "auto")), time.perf_counter()
     if isinstance(method, Multigrid) and operators:
         set_up(
             max(map(quarks_of, operators), key=lambda m: (m.kappa, -abs(getattr(m, "mu", 0)))),
             method,
         )
+    preparing = time.perf_counter() - started
     for k, operator in enumerate(operators, 1):
         planned = whole_number(settings.get("planned", 0), "planned") + (len(operators) - k) * len(
             source
         )
-        yield solve(operator, source, **Settings({**settings, "planned": planned}))
+        solution = [solve(operator, source, **Settings({**settings, "planned": planned}))]
+        solution[0].seconds += preparing * (k == 1)
+        yield solution.pop()  # So that the caller can free it.
 
 
 def solve_each(

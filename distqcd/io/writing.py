@@ -68,11 +68,17 @@ def bits_for(format: str, colors: int, bits: int | None) -> int:
     return int(bits or max(module.BITS))
 
 
+def format_of(path: PathLike) -> str:
+    """The format that a name ends in, or ILDG."""
+    ending = Path(path).suffix[1:].lower().replace("oqcd", "openqcd")
+    return ending if ending in FORMATS else "ildg"
+
+
 def save(
     links: GaugeField,
     path: PathLike,
     *,
-    format: str = "ildg",
+    format: str | None = None,
     bits: int | None = None,
     provenance: Mapping[str, Any] | None = None,
     verify: bool = False,
@@ -80,10 +86,12 @@ def save(
 ) -> None:
     """Write "ildg", "nersc", "milc", "openqcd" or "su2hmc", replacing any file. Collective.
 
+    The default format is the one that the name ends in, or ILDG.
     ILDG has SciDAC records and a checksum, and keeps `provenance` as JSON for `distqcd info`.
     With `verify` the links are read back first. A replaced file can be kept as `previous`.
     """
     require_gauge_field(links, "save", allow_open=True)
+    format = format or format_of(path)
     path, bits = Path(path), bits_for(format, links.colors, bits)
     if provenance and format != "ildg":
         raise InputError(f"the format {format} holds no provenance")

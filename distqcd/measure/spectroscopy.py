@@ -141,6 +141,7 @@ class Spectroscopy:
                 "correlators": defaultdict(float),
                 "positions": [],
                 "residuals": [],
+                "methods": [],
                 "iterations": 0,
                 "seconds": 0,
             }
@@ -162,6 +163,7 @@ class Spectroscopy:
                     earlier[tag] += [quark] * self.unequal
                 result["positions"].append(at)
                 result["residuals"].append(solution.residuals)
+                result["methods"] = sorted({*result["methods"], *solution.methods})
                 result["iterations"] = max(result["iterations"], solution.iterations.max())
                 result["seconds"] += solution.seconds
                 del solution, quark

@@ -81,6 +81,7 @@ class Hierarchy:
         lattice, started = operator.lattice, time.perf_counter()
         self.plan = plan_for(settings, lattice, operator.gauge_field.colors)
         self.version, self.kappa = operator.gauge_field.version, operator.kappa
+        self.fails_below = 0.0  # A kappa for which it proved useless.
         self._made, self._daggered = _twist(operator), operator.daggered
         self._mu_factor = settings.mu_factor or (1.0 if self.plan.dense else _MU_FACTOR)
         fine, count = FineLevel(operator), self.plan.vectors[0]
@@ -149,7 +150,7 @@ class Hierarchy:
     def serves(self, operator: DiracOperator) -> bool:
         twist = _twist(operator) if isinstance(operator, WilsonType) else 0
         return (
-            operator.kappa <= NEARBY_KAPPA * self.kappa
+            self.fails_below < operator.kappa <= NEARBY_KAPPA * self.kappa
             and abs(twist) > abs(self._made) - _NEARBY_TWIST
         )
 

@@ -16,6 +16,8 @@ from distqcd.fields.lattice import Lattice
 from distqcd.parameters import real_number, whole_number
 
 _MOST_VECTORS, _MOST_DENSE_ROWS, _REPRODUCIBLE_DENSE_ROWS = 64, 6144, 3072
+# With these, inverting takes about a tenth of the set-up.
+_CUBED_ROWS_PER_SITE = {"gpu": 3e6, "cpu": 2e5}
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,18 @@ class Multigrid:
             isinstance(n, Integral) for n in self.blocks
         )
         given = [self.blocks] if single else self.blocks
+        if isinstance(self.blocks, str) and "x" in self.blocks.lower():
+            given = self.blocks.split(",")
         blocks = tuple(parse_extents(each, "multigrid block") for each in given)  # type: ignore[arg-type]
         vectors = tuple(
-            whole_number(n, "the vectors", _MOST_VECTORS + 1)
+            whole_number(n, "the vectors", _MOST_VECTORS + 1, least=1)
             for n in np.ravel(self.vectors).tolist()
         )
         vars(self).update(blocks=blocks, vectors=vectors)
         if self.levels not in (None, 2, 3) or max(len(blocks), len(vectors)) >= (self.levels or 3):
             raise InputError("multigrid has 2 or 3 levels, and blocks and vectors for all but one")
-        if 0 in vectors or list(vectors) != sorted(vectors, reverse=True):
-            raise InputError(f"each level needs vectors, and no more than the one above: {vectors}")
+        if list(vectors) != sorted(vectors, reverse=True):
+            raise InputError(f"each level takes no more vectors than the one above: {vectors}")
         if self.mu_factor is not None and not real_number(self.mu_factor, "mu_factor") >= 1:
             raise InputError(f"mu_factor must be at least 1, not {self.mu_factor}")
 
@@ -87,8 +91,10 @@ def plan_for(settings: Multigrid, lattice: Lattice, colors: int) -> Plan:
     """On a reproducible lattice, as if there were one rank."""
     grid = (1,) * 4 if lattice.reproducible else lattice.grid
     extents, ranks = local_extents(lattice.shape, grid), math.prod(grid)
-    # Inverting may take about a tenth of the set-up.
-    rows = min(_MOST_DENSE_ROWS, (3e6 * math.prod(extents)) ** (1 / 3))
+    rows = min(
+        _MOST_DENSE_ROWS,
+        (_CUBED_ROWS_PER_SITE[lattice.device.kind] * math.prod(extents)) ** (1 / 3),
+    )
     rows = min(rows, _REPRODUCIBLE_DENSE_ROWS) if lattice.reproducible else rows
     blocks: list[Extents] = list(settings.blocks)  # type: ignore[arg-type]
     vectors, local, components = (
@@ -128,4 +134,6 @@ def plan_for(settings: Multigrid, lattice: Lattice, colors: int) -> Plan:
         if levels == 2 or (dense and not levels) or math.prod(extents) * ranks == 1:
             break
     count = min(len(blocks), k + 1)
+    if settings.levels == 3 and count == 1:
+        raise InputError(f"the block {show(blocks[0])} leaves one site, and no third level")
     return Plan(blocks[:count], vectors[:count], dense)
