@@ -29,6 +29,7 @@ from distqcd.fields.layout import grid_points
 from distqcd.inversion import setups
 from distqcd.multigrid.coarsest import dense_matrix
 from distqcd.multigrid.settings import plan_for
+from distqcd.solvers.krylov import Krylov
 
 pytestmark = pytest.mark.mpi
 LOCAL = 4, 4, 4, 4
@@ -171,6 +172,15 @@ def test_a_set_up_from_beyond_the_critical_kappa_is_replaced():
     assert (set(found.methods), found.iterations.max() < 45) == ({"multigrid fp32"}, True)
 
 
+def test_a_set_up_that_passes_its_probation_goes_on(monkeypatch):
+    monkeypatch.setattr("distqcd.inversion.solve._PROBATION", 1)
+    monkeypatch.setattr("distqcd.inversion.solve._AFTER_PROBATION", 1)
+    U = random_field(LOCAL, roughness=0.2)[1]
+    first = dq.set_up(dq.Wilson(U, kappa=0.136), SMALL)
+    found = dq.solve(M := dq.Wilson(U, kappa=0.135), dq.point_source(M)[:2], method=SMALL)
+    assert (set(found.methods), dq.set_up(M, SMALL)) == ({"multigrid fp32"}, first)
+
+
 @pytest.mark.parametrize("text", ["2x2x2x2,2x1x1x2", "[2, 2, 2, 2],(2, 1, 1, 2)"])
 def test_blocks_as_flags_and_job_files_give_them(text):
     options = defaultdict(lambda: None, solver="multigrid", mg_blocks=text)
@@ -194,6 +204,19 @@ def test_the_default_solver_switches_when_the_set_up_pays(monkeypatch):
     dq.overrelax(U)
     methods = [dq.solve(M, source).methods[0] for _ in range(25)]
     assert (methods[0], methods[-1]) == ("bicgstab fp32", "multigrid fp32")
+
+
+def test_a_trial_that_keeps_krylov_does_not_restart_it(monkeypatch):
+    monkeypatch.setattr(setups, "_SMALLEST_VOLUME", 0)
+    monkeypatch.setattr(setups.Advisor, "trial", 4)
+    restarts, start = [], Krylov.solve
+    monkeypatch.setattr(Krylov, "solve", lambda *given: restarts.append(1) or start(*given))
+    M = dq.Wilson(random_field(LOCAL, roughness=0.2)[1], kappa=0.135)
+    plain, tried = (dq.solve(M, dq.point_source(M), method=each) for each in ("krylov", "auto"))
+    assert (len(restarts), set(tried.methods)) == (2, {"bicgstab fp32"})
+    assert tried.iterations.mean() == pytest.approx(plain.iterations.mean(), rel=0.05)
+    with pytest.raises(dq.ConvergenceError, match="After 20 iterations"):
+        dq.solve(M, dq.point_source(M), max_iterations=20)
 
 
 def test_reproducible_bits_on_any_grid():

@@ -22,7 +22,7 @@ from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.storage import SiteArray
 from distqcd.fields.sums import Floats, total_by_time
 from distqcd.inversion.low_modes import LowModes
-from distqcd.inversion.refinement import Refinement, Report
+from distqcd.inversion.refinement import Refinement, Report, Trial
 from distqcd.inversion.setups import SetUp
 from distqcd.inversion.strategy import Rung, Strategy
 from distqcd.kernels.cpu import one_blas_thread
@@ -130,7 +130,7 @@ class EvenOddRefinement(Refinement):
             if out is not array:
                 self._lattice.device.copy(out.data, array.data)
 
-    def run(self, report: Report, trial: float = np.inf) -> bool:
+    def run(self, report: Report, trial: Trial | None = None) -> bool:
         with one_blas_thread() if self._setup else nullcontext():
             finished = super().run(report, trial)
         self._copy(self._solution, self._work.solution)

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +20,23 @@ from distqcd.solvers.krylov import Bools, Goal, Outcome
 MARGIN = 0.9
 _LEAST_GAIN, _MOST_ROUNDS = 0.5, 100
 Report = Callable[[Floats], None]
+
+
+@dataclass
+class Trial:
+    """At `limit` iterations, `passes` judges them and the residuals. The limit then triples."""
+
+    limit: float
+    passes: Callable[[Floats, Floats], bool]
+    failed: bool = False
+
+    def review(self, iterations: Floats, residuals: Floats) -> bool:
+        """Whether it was due."""
+        if self.failed or iterations.max() < self.limit:
+            return False
+        self.failed = not self.passes(iterations, residuals)
+        self.limit *= 1 if self.failed else 3
+        return True
 
 
 class Refinement(ABC):
@@ -37,8 +56,8 @@ class Refinement(ABC):
     def correct(self, rung: Rung, goal: Goal, report: Report) -> Outcome:
         """Solve for the residual that `assess` left, and add the columns that `helped`."""
 
-    def run(self, report: Report, trial: float = np.inf) -> bool:
-        """`report` gets the residuals. False if a column needs over `trial` iterations."""
+    def run(self, report: Report, trial: Trial | None = None) -> bool:
+        """`report` gets the residuals. False if the `trial` has failed."""
         strategy = self.strategy
         pending: Bools = np.ones(len(self.rungs), bool)
         stalled, previous = ~pending, np.full(len(pending), np.inf)
@@ -46,10 +65,11 @@ class Refinement(ABC):
             pending, needed = self.assess(pending)
             if not pending.any():
                 return True
-            if (self.iterations[pending] >= trial).any():
+            interrupted = trial and trial.review(self.iterations, self.residuals)
+            if trial and trial.failed:
                 return False
             no_better = ~(self.residuals <= np.maximum(MARGIN * previous, strategy.tolerance))
-            self.rungs += pending & (stalled | no_better)
+            self.rungs += pending & (stalled | no_better) & (not interrupted)
             budget = strategy.max_iterations - self.iterations
             if (failed := pending & ((self.rungs >= len(self.ladder)) | (budget <= 0))).any():
                 raise self._failure(failed)
@@ -58,10 +78,20 @@ class Refinement(ABC):
             lowest = self.rungs[pending].min()
             pending = pending & (self.rungs == lowest)
             previous = np.where(pending, self.residuals, np.inf)
-            rung, budget = self.ladder[lowest], np.minimum(budget, trial - self.iterations)
+            rung = self.ladder[lowest]
             goal = rung.goal(pending, np.minimum(MARGIN * needed, _LEAST_GAIN), budget)
+            if trial:
+                extension = partial(self._extension, trial)
+                goal = goal._replace(iterations=self._budget(trial), extension=extension)
             stalled = self._attempt(rung, goal, report)
         raise self._failure(pending)
+
+    def _budget(self, trial: Trial) -> Floats:
+        return np.asarray(min(trial.limit, self.strategy.max_iterations) - self.iterations)
+
+    def _extension(self, trial: Trial, iterations: Floats, reduction: Floats) -> Floats:
+        trial.review(self.iterations + iterations, self.residuals * reduction)
+        return self._budget(trial)
 
     def _attempt(self, rung: Rung, goal: Goal, report: Report) -> Bools:
         outcome = self.correct(rung, goal, lambda reduction: report(reduction * self.residuals))

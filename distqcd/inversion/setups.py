@@ -159,8 +159,8 @@ class Advisor:
             self._ledger.excess += float(np.maximum(iterations - self._solve, 0).sum())
         self._columns = max(1, self._columns - len(iterations))
 
-    def decide(self, iterations: Floats, residuals: Floats, tolerance: float) -> None:
-        """After a trial that did not converge: whether to go on with multigrid."""
+    def keeps_krylov(self, tolerance: float, iterations: Floats, residuals: Floats) -> bool:
+        """After a trial that did not converge. Otherwise it has `decided` for multigrid."""
         done = np.log(np.clip(np.nan_to_num(residuals, nan=1), tolerance, 0.9)) / math.log(
             tolerance
         )
@@ -172,3 +172,4 @@ class Advisor:
         )
         if self.decided:
             self._ledger.light.add(self._name)
+        return not self.decided

@@ -18,7 +18,7 @@ from distqcd.fields.sums import total
 from distqcd.inversion import batches
 from distqcd.inversion.batches import Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.even_odd_refinement import EvenOddRefinement
-from distqcd.inversion.refinement import Report
+from distqcd.inversion.refinement import Report, Trial
 from distqcd.inversion.setups import Advisor, SetUp, set_up_for
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.strategy import MethodLike, Settings, method_named, strategy_for
@@ -114,22 +114,19 @@ def _run_accelerated(
     if setup := accelerator():
         refinement.accelerate(setup)
     if isinstance(setup, Hierarchy) and operator.kappa < setup.kappa:
-        if refinement.run(report, refinement.iterations.max() + _PROBATION):
+        limit = refinement.iterations.max() + _PROBATION
+        if refinement.run(report, Trial(limit, lambda _, r: bool(r.max() <= _AFTER_PROBATION))):
             return
-        if refinement.residuals.max() > _AFTER_PROBATION:
-            setup.fails_below = operator.kappa
-            refinement.accelerate(accelerator() or setup)
+        setup.fails_below = operator.kappa
+        refinement.accelerate(accelerator() or setup)
     refinement.run(report)
 
 
 def _run_advised(
     refinement: EvenOddRefinement, advisor: Advisor, operator: DiracOperator, report: Report
 ) -> None:
-    trial = advisor.trial
-    while not advisor.decided and not refinement.run(report, trial):
-        advisor.decide(refinement.iterations, refinement.residuals, refinement.strategy.tolerance)
-        trial *= 3
-    if advisor.decided:
+    trial = Trial(advisor.trial, partial(advisor.keeps_krylov, refinement.strategy.tolerance))
+    if advisor.decided or not refinement.run(report, trial):
         refinement.release_solver()
         _run_accelerated(refinement, partial(advisor.hierarchy, operator), operator, report)
     advisor.record(refinement.iterations)

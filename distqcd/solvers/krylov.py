@@ -37,6 +37,8 @@ class Goal(NamedTuple):
 
     A column stalls if its residual fails to halve for `patience` iterations, and for as many as
     it had taken until it last did. A fall by `drop` calls for a reliable update.
+    A solver that would lose by a restart asks for an `extension` of a spent budget, given the
+    iterations and reductions so far.
     """
 
     wanted: Bools
@@ -44,6 +46,7 @@ class Goal(NamedTuple):
     iterations: Floats
     patience: int
     drop: float
+    extension: Callable[[Floats, Floats], Floats] | None = None
 
 
 class Outcome(NamedTuple):
@@ -109,6 +112,22 @@ class Krylov:
                 wait()
                 yield oldest
 
+    def _finish(self, report: Callable[[Floats], None]) -> Floats:
+        """The state once no column goes on. `report` gets those before it."""
+        stale = 0
+        for host in self._looks():
+            unfinished, running = host[Row.UNFINISHED].sum(), host[Row.RUNNING].sum()
+            if not unfinished:
+                break
+            stale -= 1
+            # Updates wait for company, since a batch reads the links only once.
+            if self._update and stale <= 0 and 3 * running <= 2 * unfinished:
+                self._update()
+                stale = len(self._hosts)
+            report(host)
+        self._device.synchronize()
+        return host.copy()
+
     @np.errstate(invalid="ignore", divide="ignore")
     def solve(self, goal: Goal, report: Callable[[Floats], None]) -> Outcome:
         """Start from zero. `report` gets the reductions as they change."""
@@ -121,18 +140,20 @@ class Krylov:
         for array in self._cleared:
             array.zeroed()
         self._start()
-        stale = 0
-        for host in self._looks():
-            unfinished, running = host[Row.UNFINISHED].sum(), host[Row.RUNNING].sum()
-            reduction = np.where(goal.wanted, host[Row.TRUE] / host[Row.INITIAL], 1)
-            if not unfinished:
-                break
-            stale -= 1
-            # Updates wait for company, since a batch reads the links only once.
-            if self._update and stale <= 0 and 3 * running <= 2 * unfinished:
-                self._update()
-                stale = len(self._hosts)
-            report(reduction)
-        self._device.synchronize()
-        converged = host[Row.TRUE] <= host[Row.INITIAL] * goal.reduction
-        return Outcome(self._solution, converged, reduction, host[Row.ITERATIONS].copy())
+
+        def reduction(host: Floats) -> Floats:
+            return np.where(goal.wanted, host[Row.TRUE] / host[Row.INITIAL], 1)
+
+        while True:
+            host = self._finish(lambda each: report(reduction(each)))
+            converged = host[Row.TRUE] <= host[Row.INITIAL] * goal.reduction
+            outcome = Outcome(self._solution, converged, reduction(host), host[Row.ITERATIONS])
+            spent = goal.wanted & ~converged & (outcome.iterations >= host[Row.BUDGET])
+            if not (goal.extension and spent.any()):
+                return outcome
+            host[Row.BUDGET] = goal.extension(outcome.iterations, outcome.reduction)
+            # They are now due for a reliable update, which decides whether they go on.
+            host[Row.UNFINISHED] = spent & (outcome.iterations < host[Row.BUDGET])
+            if not host[Row.UNFINISHED].any():
+                return outcome
+            self._device.copy(self._state.values, host)
