@@ -19,7 +19,7 @@ from distqcd.inversion import batches
 from distqcd.inversion.batches import Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.even_odd_refinement import EvenOddRefinement
 from distqcd.inversion.refinement import Report, Trial
-from distqcd.inversion.setups import Advisor, SetUp, set_up_for
+from distqcd.inversion.setups import Advisor, SetUp, require_suited, set_up_for
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.strategy import MethodLike, Settings, method_named, strategy_for
 from distqcd.multigrid.hierarchy import Hierarchy
@@ -171,6 +171,8 @@ def _one_by_one(
     operators: Sequence[DiracOperator], source: QuarkField, settings: Settings
 ) -> Iterator[Solution]:
     method, started = method_named(settings.get("method", "auto")), time.perf_counter()
+    for operator in operators:
+        require_suited(quarks_of(operator), method)
     if isinstance(method, Multigrid) and operators:
         set_up(
             max(map(quarks_of, operators), key=lambda m: (m.kappa, -abs(getattr(m, "mu", 0)))),
