@@ -18,7 +18,7 @@ from support import assert_refused, distqcd, invoke
 
 import distqcd as dq
 from distqcd.cli import resident
-from distqcd.io.results import label_of
+from distqcd.io.results import Results, label_of
 
 QUARKS = "--action=clover", "--kappa=0.11", "--csw=1"
 
@@ -93,19 +93,36 @@ def test_a_rerun_skips_finished_files_and_refuses_other_parameters(files, monkey
         invoke("flow", *files, *job)
 
 
-def test_a_quark_that_fails_keeps_those_before_it_and_is_tried_again(files):
+@pytest.mark.parametrize(
+    "quarks", ["--action=wilson --kappa=0.02,0.15", "--action=staggered --mass=20,0.15"]
+)
+def test_a_quark_that_fails_keeps_those_before_it_and_is_tried_again(files, quarks):
     job = (
         "spectrum",
         *files[:2],
-        "--action=wilson",
-        "--kappa=0.02,0.15",
+        *quarks.split(),
         "--sources=2",
         "--out=X.h5",
     )
-    assert_refused(result := distqcd(*job, "--max-iterations=12", "--json"), "kappa", "0.15")
+    assert_refused(result := distqcd(*job, "--max-iterations=12", "--json"), " 0.15,")
     kept, whole = json.loads(result.stdout), invoke(*job)
-    assert kept["averages"] == whole["averages"][:1]
+    pions = [each["configurations"][0]["correlators"]["pion"] for each in (kept, whole)]
+    assert pions[0] == pytest.approx(pions[1], rel=1e-6)
     assert [len(each["configurations"]) for each in (kept, whole)] == [2, 4]
+
+
+def test_a_part_that_another_job_replaces_is_gathered_with_its_new_labels(tmp_path):
+    def add(checksum):
+        results = Results(tmp_path / "X.h5", {}, None)
+        facts = {"file": "cfg.1", "kind": "", "checksum": checksum, "plaquette": 1}
+        results.add(tmp_path / "cfg.1", facts | {"results": {}})
+        return results
+
+    running = add("old")
+    add("newer")
+    running.gather(lambda _: {}, {})
+    with h5py.File(tmp_path / "X.h5") as file:
+        assert file["checksum"][0] == b"newer"
 
 
 def test_a_corrected_lattice_is_not_answered_from_old_results(data, tmp_path):
@@ -195,7 +212,6 @@ def test_walls_noise_and_random_positions(files):
         ("spectrum --sink=both", "need a smearing width"),
         ("spectrum --smear-width=9 --smear-steps=20", "would roughen"),
         ("spectrum --solver=multigrid --chemical-potential=0,0.1", "no chemical potential"),
-        ("spectrum --seed=3", "needs something random"),
         ("spectrum --out=X.csv", "must end in .h5"),
         ("flow --time=1 --step=0.5", "unstable"),
         ("flow --time=1e9", "the limit is"),

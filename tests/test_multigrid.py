@@ -169,6 +169,7 @@ def test_a_set_up_from_beyond_the_critical_kappa_is_replaced():
     useless = dq.set_up(dq.Wilson(U, kappa=0.3), SMALL)
     found = dq.solve(M := dq.Wilson(U, kappa=0.135), dq.point_source(M)[:2], method=SMALL)
     assert dq.set_up(M, SMALL) is not useless
+    assert dq.set_up(dq.Wilson(U, kappa=0.3), SMALL) is useless
     assert (set(found.methods), found.iterations.max() < 45) == ({"multigrid fp32"}, True)
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from distqcd.cli.job_file import Listed
 from distqcd.cli.options import Command, choice
 from distqcd.dirac.boundary import boundary_phases
 from distqcd.dirac.gorkov import Gorkov
@@ -44,6 +43,13 @@ def _flag(parameter: str) -> str:
     return "--" + parameter.replace("_", "-")
 
 
+def _numbers(
+    _context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> list[float]:
+    words = [word for text in given for word in text.split(",")]
+    return [click.FLOAT(word, option) for word in words]
+
+
 def operator_maker(action: str, options: dict[str, Any]) -> partial[DiracOperator]:
     """It takes the links and one of `parameter_sets`."""
     rho, steps = options["stout_rho"], options["stout_steps"]
@@ -68,7 +74,9 @@ def action_options(command: Command) -> Command:
     ):
         command = shared(command)
     for name, text in reversed(_PARAMETERS.items()):
-        option = click.option(_flag(name), type=Listed(click.FLOAT), metavar="X[,X...]", help=text)
+        option = click.option(
+            _flag(name), multiple=True, callback=_numbers, metavar="X[,X...]", help=text
+        )
         command = option(command)
     return click.option("--action", required=True, type=choice(*ACTIONS))(command)
 

@@ -36,13 +36,19 @@ class Outline(GaugeField):
     has_links = False
 
     def __init__(
-        self, shape: tuple[int, ...], grid: tuple[int, ...], colors: int, reproducible: bool
+        self, shape: tuple[int, ...], grid: tuple[int, ...], colors: int, placement: dict[str, Any]
     ) -> None:
         alone = SimpleNamespace(require_same=lambda **_: None)
         outline = SimpleNamespace(
-            shape=shape, grid=grid, volume=math.prod(shape), comm=alone, reproducible=reproducible
+            shape=shape,
+            grid=grid,
+            volume=math.prod(shape),
+            comm=alone,
+            reproducible=placement["reproducible"],
         )
-        outline.device = SimpleNamespace(kind="gpu")
+        outline.device = SimpleNamespace(
+            kind="cpu" if setting("device", placement["device"]) == "cpu" else "gpu"
+        )
         self.lattice, self.colors = cast(Lattice, outline), colors
         self.version, self.derived = 0, Derived()
 
@@ -71,7 +77,7 @@ class DryRun:
         grid = choose_grid(shape, self.ranks, self._placement["grid"])
         partitioned_axes(grid, self._placement["self_exchange"])
         require_addressable(shape, math.prod(shape) // self.ranks)
-        return Outline(shape, grid, colors, self._placement["reproducible"])
+        return Outline(shape, grid, colors, self._placement)
 
     def links_in(self, path: Path, lattice: str | None) -> Outline:
         header = read_header(path, None if lattice is None else parse_extents(lattice, "lattice"))

@@ -32,8 +32,8 @@ def method_of(options: dict[str, Any]) -> MethodLike:
     for needed, used in (("multigrid", given), ("deflation", modes)):
         if used and solver != needed:
             raise InputError(f"the options of {needed} need the solver {needed}, not {solver}")
-    if "blocks" in given:  # A job file may give each block as a list.
-        given["blocks"] = re.sub(
-            r"[\[(](.*?)[\])]", lambda m: m[1].replace(",", "x"), given["blocks"]
+    if "blocks" in given:  # A job file may give each block as a list, or none.
+        given["blocks"] = (
+            re.sub(r"[\[(](.*?)[\])]", lambda m: m[1].replace(",", "x"), given["blocks"]) or ()
         )
     return Multigrid(**given) if given else Deflation(modes) if modes else method_named(solver)

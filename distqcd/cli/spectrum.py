@@ -178,7 +178,7 @@ def spectrum(
     if noise is not None and action != "gorkov":
         raise InputError(f"--noise is no parameter of the action {action}")
     if options["seed"] is not None and action != "gorkov" and not hadrons.is_random:
-        raise InputError("--seed needs something random: --position random, --sources or noise")
+        console.announce("--seed has no effect without random positions or noise")
     settings = Settings(
         tolerance=options["tolerance"],
         method=method_of(options),

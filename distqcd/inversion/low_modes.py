@@ -136,7 +136,7 @@ class _DeflatedCG:
 class LowModes:
     """In fp32, for the links of `operator` as they are now. It refers to neither."""
 
-    follows = False
+    follows, fails_below = False, -math.inf
 
     def __init__(self, operator: DiracOperator, parity: int, settings: Deflation) -> None:
         started = time.perf_counter()

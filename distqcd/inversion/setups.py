@@ -76,7 +76,12 @@ def _kept(
 ) -> T:
     """`build` gets any earlier set-up that `follows` the links."""
     links, shared = operator.gauge_field, not (follows or operator.lattice.reproducible)
-    key = kind, _family(operator) if shared else repr(operator.description())
+    key: Hashable = kind, _family(operator) if shared else repr(operator.description())
+    while (
+        _is_ready(links.setups.get(key), operator)
+        and operator.kappa <= links.setups[key].fails_below
+    ):
+        key = key, "heavier"
     old = links.setups.pop(key, None)
     if not _is_ready(old, operator):
         old = old if follows else None

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Unpack
 
 from distqcd.dirac.normal import Normal
 from distqcd.dirac.operator import DiracOperator, HermitianForm, quarks_of
 from distqcd.dirac.staggered import Staggered
-from distqcd.errors import InputError
+from distqcd.errors import ConvergenceError, InputError, SetupError
 from distqcd.fields.blas import bind_norm1
 from distqcd.fields.layout import EVEN, ODD, PARITIES
 from distqcd.fields.quark_field import QuarkField
@@ -117,8 +118,13 @@ def _run_accelerated(
         limit = refinement.iterations.max() + _PROBATION
         if refinement.run(report, Trial(limit, lambda _, r: bool(r.max() <= _AFTER_PROBATION))):
             return
-        setup.fails_below = operator.kappa
-        refinement.accelerate(accelerator() or setup)
+        before, setup.fails_below, own = setup.fails_below, operator.kappa, None
+        with suppress(SetupError, ConvergenceError):
+            own = accelerator()
+        if own:
+            refinement.accelerate(own)
+        else:
+            setup.fails_below = before
     refinement.run(report)
 
 
@@ -152,11 +158,16 @@ def _staggered_masses(
     """x = M^+ (4 mass^2 - D^2)^-1 b, by one multi-shift solve for each parity that b touches."""
     lightest = min(operators, key=lambda operator: abs(operator.mass))
     shifts = [4 * (operator.mass**2 - lightest.mass**2) for operator in operators]
-    parts = [
-        solve_shifted(Normal(lightest, parity=parity), source, shifts, **settings)
-        for parity in PARITIES
-        if _nonzero(source, (parity,)).any()
-    ]
+    parts = None
+    with suppress(ConvergenceError):
+        parts = [
+            solve_shifted(Normal(lightest, parity=parity), source, shifts, **settings)
+            for parity in PARITIES
+            if _nonzero(source, (parity,)).any()
+        ]
+    if parts is None:  # The heavier ones may still converge.
+        yield from _one_by_one(operators, source, settings)
+        return
     for k, operator in enumerate(operators):
         own = [part[k] for part in parts]
         guess = operator.dagger @ sum(own, source.zeros_like())

@@ -87,8 +87,14 @@ class Results:
         return part
 
     def _facts(self, part: Path) -> Document:
-        if part not in self.known:
-            self.known[part] = self._read(part) | {"results": None, "parameters": None}
+        """Read again only if another job has replaced it."""
+        written = file_stamp(part)
+        if part not in self.known or self.known[part]["written"] != written:
+            self.known[part] = self._read(part) | {
+                "results": None,
+                "parameters": None,
+                "written": written,
+            }
         return self.known[part]
 
     def _scan(self) -> None:
@@ -136,7 +142,7 @@ class Results:
             if not self.known:
                 self._scan()  # Another job may have begun with other parameters.
             write_json(destination, part | {"digest": digest(part)})
-        self.known[destination] = part | {"results": None, "parameters": None}
+        self._facts(destination)
 
     def _require_complete(self, parts: list[Document]) -> None:
         import h5py

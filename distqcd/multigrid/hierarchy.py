@@ -150,7 +150,7 @@ class Hierarchy:
     def serves(self, operator: DiracOperator) -> bool:
         twist = _twist(operator) if isinstance(operator, WilsonType) else 0
         return (
-            self.fails_below < operator.kappa <= NEARBY_KAPPA * self.kappa
+            operator.kappa <= NEARBY_KAPPA * self.kappa
             and abs(twist) > abs(self._made) - _NEARBY_TWIST
         )
 
