@@ -41,8 +41,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item.get_closest_marker("mpi")]
         if config.getoption("--thin"):
             groups = (list(cases) for _, cases in itertools.groupby(items, lambda i: i.function))
-            first = communicator().size % 3
-            items[:] = [case for cases in groups for case in cases[first % len(cases) :: 3]]
+            turns = enumerate(groups, communicator().size)
+            items[:] = [case for turn, cases in turns for case in cases[turn % 3 :: 3]]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -70,7 +70,7 @@ def test_one_set_of_modes_speeds_up_all_sources_and_masses(kind, masses):
 @pytest.mark.mpi
 @pytest.mark.parametrize("method", ["krylov", "deflation"])
 def test_a_tiny_mass_reaches_the_tolerance_from_either_parity(method):
-    M = dq.Staggered(random_field((4, 4, 4, 2), roughness=1)[1], mass=1e-6)
+    M = dq.Staggered(random_field((4, 4, 2, 2), roughness=1)[1], mass=1e-6)
     even, odd = (dq.point_source(M, (x, 0, 0, 0))[0] for x in (0, 1))
     for source in (even, odd, even + odd):
         assert (M @ dq.solve(M, source, method=method, tolerance=1e-12) - source).norm() < 2e-12

@@ -174,8 +174,8 @@ def test_a_set_up_from_beyond_the_critical_kappa_is_replaced():
 
 
 def test_a_set_up_that_passes_its_probation_goes_on(monkeypatch):
-    monkeypatch.setattr("distqcd.inversion.solve._PROBATION", 1)
-    monkeypatch.setattr("distqcd.inversion.solve._AFTER_PROBATION", 1)
+    monkeypatch.setattr("distqcd.inversion.acceleration._PROBATION", 1)
+    monkeypatch.setattr("distqcd.inversion.acceleration._AFTER_PROBATION", 1)
     U = random_field(LOCAL, roughness=0.2)[1]
     first = dq.set_up(dq.Wilson(U, kappa=0.136), SMALL)
     found = dq.solve(M := dq.Wilson(U, kappa=0.135), dq.point_source(M)[:2], method=SMALL)

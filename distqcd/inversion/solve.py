@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Unpack
@@ -11,25 +11,21 @@ from typing import Unpack
 from distqcd.dirac.normal import Normal
 from distqcd.dirac.operator import DiracOperator, HermitianForm, quarks_of
 from distqcd.dirac.staggered import Staggered
-from distqcd.errors import ConvergenceError, InputError, SetupError
+from distqcd.errors import ConvergenceError, InputError
 from distqcd.fields.blas import bind_norm1
 from distqcd.fields.layout import EVEN, ODD, PARITIES
 from distqcd.fields.quark_field import QuarkField
 from distqcd.fields.sums import total
 from distqcd.inversion import batches
+from distqcd.inversion.acceleration import run_accelerated, run_advised
 from distqcd.inversion.batches import Solution, cut_to_fit, safe_scales, solving
 from distqcd.inversion.even_odd_refinement import EvenOddRefinement
-from distqcd.inversion.refinement import Report, Trial
 from distqcd.inversion.setups import Advisor, SetUp, require_suited, set_up_for
 from distqcd.inversion.shifted import solve_shifted
 from distqcd.inversion.strategy import MethodLike, Settings, method_named, strategy_for
-from distqcd.multigrid.hierarchy import Hierarchy
 from distqcd.multigrid.settings import Multigrid
 from distqcd.parameters import whole_number
 from distqcd.solvers.krylov import Bools
-
-# Iterations in which a borrowed set-up must reach this residual. A good one takes a third.
-_PROBATION, _AFTER_PROBATION = 20, 1e-5
 
 
 def solve(
@@ -94,48 +90,15 @@ def solve(
                 guessed=guess is not None,
             )
             if accelerator:
-                _run_accelerated(refinement, accelerator, operator, reporter(batch))
+                run_accelerated(refinement, accelerator, operator, reporter(batch))
             elif advisor:
-                _run_advised(refinement, advisor, operator, reporter(batch))
+                run_advised(refinement, advisor, operator, reporter(batch))
             else:
                 refinement.run(reporter(batch))
             solution.note(batch, refinement)
             del refinement  # Its vectors make room for the next batch's.
     solution.seconds = time.perf_counter() - started
     return solution
-
-
-def _run_accelerated(
-    refinement: EvenOddRefinement,
-    accelerator: Callable[[], SetUp | None],
-    operator: DiracOperator,
-    report: Report,
-) -> None:
-    """A set-up from beyond the critical kappa fails heavier quarks, which then get their own."""
-    if setup := accelerator():
-        refinement.accelerate(setup)
-    if isinstance(setup, Hierarchy) and operator.kappa < setup.kappa:
-        limit = refinement.iterations.max() + _PROBATION
-        if refinement.run(report, Trial(limit, lambda _, r: bool(r.max() <= _AFTER_PROBATION))):
-            return
-        before, setup.fails_below, own = setup.fails_below, operator.kappa, None
-        with suppress(SetupError, ConvergenceError):
-            own = accelerator()
-        if own:
-            refinement.accelerate(own)
-        else:
-            setup.fails_below = before
-    refinement.run(report)
-
-
-def _run_advised(
-    refinement: EvenOddRefinement, advisor: Advisor, operator: DiracOperator, report: Report
-) -> None:
-    trial = Trial(advisor.trial, partial(advisor.keeps_krylov, refinement.strategy.tolerance))
-    if advisor.decided or not refinement.run(report, trial):
-        refinement.release_solver()
-        _run_accelerated(refinement, partial(advisor.hierarchy, operator), operator, report)
-    advisor.record(refinement.iterations)
 
 
 def set_up(operator: DiracOperator, method: MethodLike = "multigrid") -> SetUp:
