@@ -23,11 +23,13 @@ from support import (
 
 import distqcd as dq
 from distqcd.cli.main import commands
+from distqcd.cli.resident import keeping
 from distqcd.cli.solver_options import method_of
 from distqcd.fields.blas import copy_parity
 from distqcd.fields.layout import grid_points
 from distqcd.inversion import setups
 from distqcd.multigrid.coarsest import dense_matrix
+from distqcd.multigrid.levels import Mass
 from distqcd.multigrid.settings import plan_for
 from distqcd.solvers.krylov import Krylov
 
@@ -218,6 +220,34 @@ def test_a_trial_that_keeps_krylov_does_not_restart_it(monkeypatch):
     assert tried.iterations.mean() == pytest.approx(plain.iterations.mean(), rel=0.05)
     with pytest.raises(dq.ConvergenceError, match="After 20 iterations"):
         dq.solve(M, dq.point_source(M), max_iterations=20)
+
+
+def test_mu_is_scaled_on_the_coarsest_level_only(monkeypatch):
+    M = light("twisted", random_field(LOCAL, roughness=0.2)[1], 0.135)
+    method = dq.Multigrid(levels=3, blocks="2x2x2x2", vectors=6, mu_factor=5)
+    setup, twists, applied = dq.set_up(M, method), {}, Mass.applied
+
+    def recorded(mass, sites, couplings):
+        twists[sites.shape] = mass.twist
+        return applied(mass, sites, couplings)
+
+    monkeypatch.setattr(Mass, "applied", recorded)
+    dq.solve(M.dagger, dq.point_source(M)[0], method=method)
+    twist = setup.mass_of(M.dagger).twist
+    assert twist != 0
+    assert [twists[each.coarse.shape] for each in setup.blocks] == [twist, 5 * twist]
+
+
+def test_the_service_keeps_a_set_up_between_jobs(shared_folder, monkeypatch):
+    dq.save(random_field(LOCAL, roughness=0.2)[1], path := shared_folder / "cfg")
+    built, build = [], setups.Hierarchy.__init__
+    monkeypatch.setattr(setups.Hierarchy, "__init__", lambda *all: built.append(1) or build(*all))
+    job = f"spectrum --action=wilson --solver=multigrid --mg-blocks=2x2x2x2 --grid={name(GRID)}"
+    with keeping(1):
+        for kappa in (0.125, 0.12):
+            words = [*job.split(), str(path), "--mg-vectors=6", f"--kappa={kappa}"]
+            assert CliRunner().invoke(commands, words, catch_exceptions=False).exit_code == 0
+    assert len(built) == 1
 
 
 def test_reproducible_bits_on_any_grid():
